@@ -1,0 +1,288 @@
+//! What the gateway asks of the orchestrator. The answers are also the bodies of the HTTP API.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    failure::{Failure, Kind},
+    name::Name,
+    text,
+};
+
+/// The largest HTTP request body, and so the largest message.
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    /// The authenticated person. A request reaches no row of anyone else.
+    pub owner: String,
+    pub action: Action,
+}
+
+/// A `session` is given by id or by name.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// Ends with a [`Turn`]. Sending it again joins the same turn.
+    Submit { message: Box<Submission>, wait: Wait },
+    /// Ends with a [`Turn`].
+    Follow { event: String, wait: Wait },
+    /// Ends with a [`Turn`].
+    Cancel { event: String },
+    /// Ends with a [`SessionList`].
+    ListSessions { page: Page },
+    /// Ends with a [`Session`].
+    RenameSession { session: String, name: SessionName },
+    /// Ends with nothing.
+    DeleteSession { session: String },
+    /// Ends with a [`Transcript`].
+    Transcript { session: String, page: Page },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wait {
+    No,
+    ForEnd,
+    /// Until the end, with an [`Update`] for all that happens.
+    WithUpdates,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Connector {
+    Tui,
+    WebApi,
+    Telegram,
+    Schedule,
+}
+
+impl Connector {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tui => "tui",
+            Self::WebApi => "web-api",
+            Self::Telegram => "telegram",
+            Self::Schedule => "schedule",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submission {
+    /// Chosen by the gateway, so that it can repeat a submission whose fate it does not know.
+    pub event: String,
+    pub connector: Connector,
+    /// The name of the caller's token, if it used one.
+    pub client: Option<String>,
+    pub project: Option<Name>,
+    pub idempotency_key: Option<String>,
+    pub target: Target,
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Target {
+    NewSession,
+    Session(String),
+    /// The session of this name, started if there is none.
+    Named(SessionName),
+    /// A conversation that the caller keeps and sends whole each time, as OpenAI's clients do.
+    Thread {
+        instructions: String,
+        earlier: Vec<Said>,
+    },
+}
+
+/// One earlier turn of a [`Target::Thread`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Said {
+    pub message: String,
+    pub reply: String,
+}
+
+/// Never looks like an id, so that either can stand for a session.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+pub struct SessionName(String);
+
+impl SessionName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for SessionName {
+    type Error = Failure;
+
+    fn try_from(name: String) -> Result<Self, Failure> {
+        let plain = !name.chars().any(|c| c.is_control() || text::steers_terminal(c));
+        let visible = name.trim() == name && !name.trim_matches('.').is_empty();
+        if !plain || !visible || name.chars().count() > 100 || uuid::Uuid::try_parse(&name).is_ok() {
+            return Err(Kind::Invalid.because(
+                "a session's name has 1 to 100 characters, no control character, no space at either end, \
+                 and is neither an id nor only dots",
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Page {
+    /// The `next` of the page before. Without it, the newest page.
+    pub before: Option<i64>,
+    /// From 1 to 1,000; 200 by default.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    /// Stored, and not yet ended.
+    Running,
+    Completed,
+    /// Stopped by a limit or by the provider's filter.
+    Blocked,
+    Cancelled,
+    Error,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Completed => "completed",
+            Self::Blocked => "blocked",
+            Self::Cancelled => "cancelled",
+            Self::Error => "error",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// Includes the cached tokens.
+    pub input_tokens: u32,
+    pub cached_tokens: u32,
+    pub output_tokens: u32,
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
+        usages.fold(Self::default(), |sum, usage| Self {
+            input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
+            cached_tokens: sum.cached_tokens.saturating_add(usage.cached_tokens),
+            output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    pub event_id: String,
+    pub session_id: String,
+    pub status: Status,
+    /// The reply if the turn completed; otherwise why it did not.
+    pub text: String,
+    /// The reply stops at the model's output limit.
+    pub truncated: bool,
+    pub usage: Usage,
+}
+
+/// What a running turn has just done.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Update {
+    /// The message is on disk.
+    Accepted {
+        event_id: String,
+        session_id: String,
+    },
+    Text {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
+    /// The text and reasoning since the last `tool` update are void: the model starts that part again.
+    Reset {
+        reason: String,
+    },
+    Tool {
+        name: String,
+    },
+    Compacting,
+}
+
+impl Update {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Accepted { .. } => "accepted",
+            Self::Text { .. } => "text",
+            Self::Reasoning { .. } => "reasoning",
+            Self::Reset { .. } => "reset",
+            Self::Tool { .. } => "tool",
+            Self::Compacting => "compacting",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub session_id: String,
+    pub name: Option<String>,
+    /// The start of its first message.
+    pub title: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SessionList {
+    /// The most recently used first.
+    pub sessions: Vec<Session>,
+    pub next: Option<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Transcript {
+    pub session_id: String,
+    /// In the order they happened. The next page holds earlier ones.
+    pub turns: Vec<TranscriptTurn>,
+    pub next: Option<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TranscriptTurn {
+    pub event_id: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub received_at: Timestamp,
+    pub connector: String,
+    pub message: String,
+    /// The ids of the protocols that governed it.
+    pub protocols: Vec<String>,
+    pub tool_calls: Vec<TranscriptCall>,
+    pub status: Status,
+    /// The reply if the turn completed; otherwise why it did not.
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TranscriptCall {
+    /// What the model said before making the call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub remark: String,
+    pub name: String,
+    /// As the model wrote them, so not always JSON.
+    pub arguments: String,
+    /// Absent while the call runs, or if the turn ended first.
+    pub result: Option<String>,
+    pub failed: bool,
+}

@@ -1,0 +1,74 @@
+//! What the services say to each other. D-Bus opens channels and carries administration; channels carry the bulk.
+
+pub mod access;
+pub mod channel;
+pub mod chat;
+pub mod interfaces;
+pub mod model;
+
+use std::{os::unix::net::UnixStream, time::Duration};
+
+use anyhow::Context;
+use zbus::connection::Builder;
+
+use crate::instance::Instance;
+
+/// No bus call waits for a person or a model, so a slow one is a broken one.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Gateway,
+    Orchestrator,
+    Egress,
+}
+
+impl Service {
+    pub const ALL: [Self; 3] = [Self::Gateway, Self::Orchestrator, Self::Egress];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gateway => "gateway",
+            Self::Orchestrator => "orchestrator",
+            Self::Egress => "egress",
+        }
+    }
+
+    /// Also the name of its interface.
+    pub fn bus_name(self) -> &'static str {
+        match self {
+            Self::Gateway => "org.simone.Gateway1",
+            Self::Orchestrator => "org.simone.Orchestrator1",
+            Self::Egress => "org.simone.Egress1",
+        }
+    }
+
+    pub fn path(self) -> String {
+        format!("/{}", self.bus_name().replace('.', "/"))
+    }
+
+    /// Its Unix user in a system installation.
+    pub fn user(self) -> String {
+        format!("sim-one-{}", self.name())
+    }
+
+    /// Calls a method without arguments that several services have.
+    pub async fn call<T>(self, bus: &zbus::Connection, method: &str) -> zbus::Result<T>
+    where
+        T: serde::de::DeserializeOwned + zbus::Type,
+    {
+        let name = Some(self.bus_name());
+        bus.call_method(name, self.path(), name, method, &()).await?.body().deserialize()
+    }
+}
+
+pub async fn connect(instance: &Instance) -> anyhow::Result<zbus::Connection> {
+    let connected = async {
+        let builder = match instance {
+            Instance::System => Builder::system(),
+            Instance::Rootless(_) => Builder::unix_stream(UnixStream::connect(instance.socket("bus")?.path())?),
+        };
+        builder.method_timeout(CALL_TIMEOUT).build().await
+    };
+    connected.await.map_err(|error| anyhow::anyhow!("{error}")).with_context(|| instance.how_to_start())
+}

@@ -1,0 +1,172 @@
+//! What the orchestrator asks of egress: a model call that names no provider, address or key.
+//!
+//! Every field is typed. Nothing here reaches a provider as raw JSON, where it could hold a URL for the provider to
+//! fetch. Replies are also stored in the journal, so these shapes are part of the stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::chat::Usage;
+use crate::config::models::ProfileName;
+
+/// Its updates are the text, reasoning and reset of [`super::chat::Update`]. It ends with a [`Completion`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub owner: String,
+    pub event: String,
+    /// Requests of one session share a prefix, so providers may route them to one cache.
+    pub session: String,
+    pub profile: ProfileName,
+    pub system: String,
+    pub tools: Vec<Arc<ToolSpec>>,
+    pub messages: Vec<Arc<Message>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Message {
+    User(String),
+    /// A reply that is only text, as most are.
+    Assistant(String),
+    /// Any other reply, with one result for each of its calls. They are one value so that nothing can part them.
+    Round {
+        reply: Reply,
+        results: Vec<ToolResult>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub parts: Vec<Part>,
+    /// Who may be sent this reply's reasoning, item ids and signatures. Empty if it has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub origin: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    Text(Text),
+    Reasoning(Reasoning),
+    Call(Call),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Text {
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reasoning {
+    pub form: ReasoningForm,
+    pub text: String,
+    /// The signature or the encrypted reasoning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+}
+
+/// How reasoning arrived, which is how it must go back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ReasoningForm {
+    Full,
+    Summary,
+    Encrypted,
+    /// In the `reasoning_content` field of a chat completion.
+    ContentField,
+    /// In the `reasoning` field of a chat completion.
+    PlainField,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, so not always JSON.
+    pub arguments: String,
+    /// The output limit struck while this call was being written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_off: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub content: String,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stop {
+    Finished,
+    OutputLimit,
+    /// The provider's filter withheld or cut the reply.
+    Filtered,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub reply: Reply,
+    pub stop: Stop,
+    pub card: String,
+    pub usage: Usage,
+}
+
+impl Part {
+    pub fn append(&mut self, more: &str) {
+        match self {
+            Self::Text(Text { text, .. }) | Self::Reasoning(Reasoning { text, .. }) => text.push_str(more),
+            Self::Call(call) => call.arguments.push_str(more),
+        }
+    }
+}
+
+impl Reply {
+    pub fn of_text(text: String) -> Self {
+        Self { parts: vec![Part::Text(Text { text, ..Text::default() })], origin: String::new() }
+    }
+
+    pub fn text(&self) -> String {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Text(part) = part { Some(&*part.text) } else { None })
+            .collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+    }
+
+    pub fn reasoning(&self) -> impl Iterator<Item = &Reasoning> {
+        self.parts.iter().filter_map(|part| if let Part::Reasoning(reasoning) = part { Some(reasoning) } else { None })
+    }
+
+    /// Its calls and their results in prose, for a reader that takes no tool calls.
+    pub fn narrate(&self, results: &[ToolResult]) -> String {
+        let calls = self.calls().zip(results);
+        let told = calls.map(|(call, result)| format!("[{}({}) gave:]\n{}", call.name, call.arguments, result.content));
+        told.collect::<Vec<_>>().join("\n\n")
+    }
+}

@@ -1,0 +1,90 @@
+//! `sim-one`, the person's command.
+
+mod admin;
+mod ask;
+mod conversation;
+mod gateway;
+mod output;
+mod reply;
+mod sessions;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use self::output::Output;
+use crate::{instance::Instance, text};
+
+/// A self-hosted AI agent that stays safe when the model does not behave.
+///
+/// Without a command, opens a conversation. SIM_ONE_ROOT=DIR points every command at the rootless instance in DIR.
+#[derive(Parser)]
+#[command(name = "sim-one", version)]
+struct Arguments {
+    /// Print data as JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run all services in the foreground, without root
+    Up,
+    /// Send one message and print the reply
+    Ask(ask::Arguments),
+    /// List, read, resume, name and delete conversations
+    #[command(subcommand)]
+    Session(sessions::Command),
+    /// Show whether each service is running and healthy
+    Status,
+    /// Show the tokens that model calls have used
+    Usage {
+        /// How many days to show, ending today
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+        days: u32,
+    },
+    /// Manage tokens for the HTTP API
+    #[command(subcommand)]
+    Token(admin::TokenCommand),
+    /// Manage the keys that model cards name
+    #[command(subcommand)]
+    Secret(admin::SecretCommand),
+    /// Manage the stored rules that govern each turn
+    #[command(subcommand)]
+    Protocol(admin::ProtocolCommand),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command, Output { json })));
+    outcome.unwrap_or_else(|error| {
+        // The reader has all that it wants, as with `| head`.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("sim-one: {}", text::printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
+    let instance = Instance::from_environment()?;
+    match command {
+        Some(Command::Ask(arguments)) => return ask::run(&instance, arguments, output).await,
+        Some(Command::Status) => return status::run(&instance, output).await,
+        None => conversation::run(&instance, None, output).await,
+        Some(Command::Up) => up::run(instance).await,
+        Some(Command::Session(command)) => sessions::run(&instance, command, output).await,
+        Some(Command::Usage { days }) => admin::usage(&instance, days, output).await,
+        Some(Command::Token(command)) => admin::token(&instance, command, output).await,
+        Some(Command::Secret(command)) => admin::secret(&instance, command, output).await,
+        Some(Command::Protocol(command)) => admin::protocol(&instance, command, output).await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

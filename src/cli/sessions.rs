@@ -1,0 +1,124 @@
+//! `sim-one session`.
+
+use anyhow::Result;
+use clap::Subcommand;
+use reqwest::Method;
+use serde_json::json;
+
+use super::{
+    conversation,
+    gateway::Gateway,
+    output::{Output, local_time, remark},
+};
+use crate::{
+    bus::chat::{Page, Session, SessionList, Status, Transcript, TranscriptTurn},
+    instance::Instance,
+    text,
+};
+
+const LARGEST_PAGE: u32 = 1000;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List conversations, the most recently used first
+    List {
+        /// How many to list
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Print a whole conversation
+    Show {
+        /// Its name or id
+        session: String,
+    },
+    /// Go on with a conversation
+    Resume {
+        /// Its name or id; by default, the one used last
+        session: Option<String>,
+    },
+    /// Give a conversation a name
+    Rename {
+        /// Its name or id
+        session: String,
+        /// The new name
+        name: String,
+    },
+    /// Erase a conversation for good
+    Delete {
+        /// Its name or id
+        session: String,
+    },
+}
+
+pub async fn run(instance: &Instance, command: Command, output: Output) -> Result<()> {
+    let gateway = Gateway::new(instance)?;
+    match command {
+        Command::List { limit } => {
+            let SessionList { sessions, next } = list(&gateway, limit).await?;
+            output.table(&sessions, ["ID", "NAME", "USED", "FIRST MESSAGE"], "No conversations yet.", |session| {
+                let name = session.name.clone().unwrap_or_default();
+                [session.session_id.clone(), name, local_time(session.updated_at), text::one_line(&session.title, 48)]
+            })?;
+            if next.is_some() {
+                remark("There are older ones; raise --limit to see them.");
+            }
+            Ok(())
+        }
+        Command::Show { session } => {
+            let mut whole = page(&gateway, &session, None, LARGEST_PAGE).await?;
+            while let Some(before) = whole.next {
+                let mut earlier = page(&gateway, &whole.session_id, Some(before), LARGEST_PAGE).await?;
+                earlier.turns.append(&mut whole.turns);
+                whole = earlier;
+            }
+            output.value(&whole, |whole| whole.turns.iter().map(describe).collect())
+        }
+        Command::Resume { session: Some(session) } => conversation::run(instance, Some(&session), output).await,
+        Command::Resume { session: None } => {
+            let last = list(&gateway, 1).await?.sessions.pop().map(|session| session.session_id);
+            conversation::run(instance, last.as_deref(), output).await
+        }
+        Command::Rename { session, name } => {
+            let request = gateway.request(Method::PATCH, &["sessions", &session]).json(&json!({ "name": name }));
+            output.value(&gateway.json::<Session>(request).await?, |session| {
+                format!("{} is now named {name}.", session.session_id)
+            })
+        }
+        Command::Delete { session } => {
+            gateway.send(gateway.request(Method::DELETE, &["sessions", &session])).await?;
+            Ok(())
+        }
+    }
+}
+
+async fn list(gateway: &Gateway, limit: u32) -> Result<SessionList> {
+    let mut all = SessionList { sessions: Vec::new(), next: None };
+    loop {
+        let wanted = limit - all.sessions.len() as u32;
+        let page = Page { before: all.next, limit: Some(wanted.min(LARGEST_PAGE)) };
+        let older: SessionList = gateway.json(gateway.request(Method::GET, &["sessions"]).query(&page)).await?;
+        all.sessions.extend(older.sessions);
+        all.next = older.next;
+        if all.next.is_none() || all.sessions.len() >= limit as usize {
+            return Ok(all);
+        }
+    }
+}
+
+pub async fn page(gateway: &Gateway, session: &str, before: Option<i64>, limit: u32) -> Result<Transcript> {
+    let request = gateway.request(Method::GET, &["sessions", session, "transcript"]);
+    Ok(gateway.json(request.query(&Page { before, limit: Some(limit) })).await?)
+}
+
+pub fn describe(turn: &TranscriptTurn) -> String {
+    let calls = turn
+        .tool_calls
+        .iter()
+        .map(|call| format!("[{}]\n", text::one_line(&format!("{} {}", call.name, call.arguments), 200)));
+    let outcome = match turn.status {
+        Status::Completed => turn.text.clone(),
+        Status::Running => "[running]".into(),
+        other => format!("[{}: {}]", other.name(), turn.text),
+    };
+    format!("> {}\n{}{}\n\n", turn.message.replace('\n', "\n> "), calls.collect::<String>(), outcome.trim_end())
+}

@@ -1,0 +1,69 @@
+//! `sim-one status`. It fails unless every service is running and has no problem.
+
+use std::{collections::BTreeMap, process::ExitCode};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::output::Output;
+use crate::{
+    bus::{self, Service, interfaces::Report},
+    failure::Failure,
+    instance::Instance,
+};
+
+#[derive(Serialize)]
+struct Status {
+    healthy: bool,
+    services: Vec<ServiceStatus>,
+}
+
+#[derive(Serialize)]
+struct ServiceStatus {
+    name: &'static str,
+    running: bool,
+    pid: Option<u32>,
+    #[serde(flatten)]
+    facts: BTreeMap<String, String>,
+    problems: Vec<String>,
+}
+
+pub async fn run(instance: &Instance, output: Output) -> Result<ExitCode> {
+    let bus = bus::connect(instance).await?;
+    let services = join_all(Service::ALL.map(|service| ask(&bus, service, instance))).await;
+    let status = Status { healthy: services.iter().all(|service| service.problems.is_empty()), services };
+    output.value(&status, |status| status.services.iter().map(describe).collect())?;
+    Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn ask(bus: &zbus::Connection, service: Service, instance: &Instance) -> ServiceStatus {
+    let name = service.name();
+    match service.call(bus, "Status").await.map_err(zbus::fdo::Error::from) {
+        Ok(Report { pid, facts, problems }) => ServiceStatus { name, running: true, pid: Some(pid), facts, problems },
+        Err(error) => {
+            let problem = match (error, instance) {
+                (zbus::fdo::Error::ServiceUnknown(_), Instance::Rootless(_)) => {
+                    "the output of `sim-one up` says why".into()
+                }
+                (zbus::fdo::Error::ServiceUnknown(_), Instance::System) => instance.how_to_start(),
+                (other, _) => Failure::from(other).message,
+            };
+            ServiceStatus { name, running: false, pid: None, facts: BTreeMap::new(), problems: vec![problem] }
+        }
+    }
+}
+
+fn describe(service: &ServiceStatus) -> String {
+    let state = match (service.running, service.problems.is_empty()) {
+        (false, _) => "stopped",
+        (true, false) => "unhealthy",
+        (true, true) => "running",
+    };
+    let pid = service.pid.map(|pid| format!("pid {pid}"));
+    let facts =
+        service.facts.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}: {value}"));
+    let facts: Vec<_> = pid.into_iter().chain(facts).collect();
+    let problems = service.problems.iter().map(|problem| format!("  ! {problem}\n"));
+    format!("{:<14}{state:<11}{}\n{}", service.name, facts.join(", "), problems.collect::<String>())
+}

@@ -1,0 +1,173 @@
+//! `sim-one up`: a private bus and every service, as children of this process.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::{join_all, select_all, try_join_all};
+use nix::{sys::signal::Signal, unistd::Pid};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::UnixDatagram,
+    process::{Child, Command},
+};
+
+use super::output::{print_line, remark};
+use crate::{
+    bus::Service,
+    config::{Config, models::ProfileName},
+    daemon::{self, SUPERVISOR_VARIABLE},
+    instance::{self, Instance, ROOT_VARIABLE},
+};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A process that lived this long is started again at once.
+const STEADY: Duration = Duration::from_secs(1);
+
+/// A child gets no other variable, so a key in the person's environment reaches no service.
+const VARIABLES: &[&str] = &["PATH", "TZ", "TZDIR", "RUST_BACKTRACE"];
+const EGRESS_VARIABLES: &[&str] =
+    &["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CREDENTIALS_DIRECTORY"];
+
+pub async fn run(instance: Instance) -> Result<()> {
+    let stop = daemon::stop_signal()?;
+    let (root, chosen) = match instance {
+        Instance::Rootless(root) => (root, true),
+        Instance::System => (default_root()?, false),
+    };
+    let instance = Instance::Rootless(root.clone());
+    let config = Config::load(&instance.config_file())?;
+    instance::create_private_dir(&instance.run_dir())?;
+    let _lock = lock(&instance.run_dir(), &root)?;
+    std::fs::write(instance.run_dir().join("bus.conf"), include_str!("../../dbus/private.conf"))?;
+
+    let program = std::env::current_exe()?.with_file_name("sim-oned");
+    let member = |service| Member { service, instance: &instance, root: &root, program: &program, child: None };
+    let mut members: Vec<_> = std::iter::once(None).chain(Service::ALL.map(Some)).map(member).collect();
+    let supervise = async {
+        members[0].start().await?;
+        let statuses = try_join_all(members[1..].iter_mut().map(Member::start)).await?;
+        remark("Rootless: every service runs as you, so no separate Unix user guards the keys from the others.");
+        if config.models.chain(ProfileName::Orchestrator).is_err() {
+            remark(&format!("No model is configured yet: add a card to {}.", instance.config_file().display()));
+        }
+        if !chosen {
+            remark(&format!("To use this instance: export {ROOT_VARIABLE}={}", root.display()));
+        }
+        print_line(&format!("ready {}", statuses[0]))?;
+        select_all(members.iter_mut().map(|member| Box::pin(member.keep_running()))).await.0
+    };
+    let outcome = tokio::select! {
+        biased;
+        () = stop => Ok(()),
+        outcome = supervise => outcome,
+    };
+    // The bus goes last, or the services would report its loss.
+    join_all(members[1..].iter_mut().map(Member::stop)).await;
+    members[0].stop().await;
+    outcome
+}
+
+fn default_root() -> Result<PathBuf> {
+    let data = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data = data.or_else(|| std::env::home_dir().map(|home| home.join(".local/share")));
+    Ok(data.with_context(|| format!("you have no home directory; set {ROOT_VARIABLE}"))?.join("sim-one"))
+}
+
+fn lock(run_dir: &Path, root: &Path) -> Result<File> {
+    let file = File::create(run_dir.join("lock")).with_context(|| format!("cannot write in {}", run_dir.display()))?;
+    match file.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => bail!("sim-one is already running in {}", root.display()),
+        locked => Ok(locked.map(|()| file)?),
+    }
+}
+
+struct Member<'a> {
+    /// None for the bus.
+    service: Option<Service>,
+    instance: &'a Instance,
+    root: &'a Path,
+    program: &'a Path,
+    child: Option<Child>,
+}
+
+impl Member<'_> {
+    fn name(&self) -> &'static str {
+        self.service.map_or("bus", Service::name)
+    }
+
+    /// Waits until the process is ready, and gives the status that it reported.
+    async fn start(&mut self) -> Result<String> {
+        let name = self.name();
+        let passed = |variable: &str| {
+            VARIABLES.contains(&variable)
+                || (self.service == Some(Service::Egress) && EGRESS_VARIABLES.contains(&&*variable.to_uppercase()))
+        };
+        let socket = format!("{name}.notify");
+        let notices = UnixDatagram::bind(self.instance.socket(&socket)?.vacated()?)?;
+        let spawned = Command::new(self.program)
+            .arg(name)
+            .current_dir(self.instance.run_dir())
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(variable, _)| variable.to_str().is_some_and(passed)))
+            .env(ROOT_VARIABLE, self.root)
+            .env(SUPERVISOR_VARIABLE, std::process::id().to_string())
+            .envs(self.service.map(|_| ("NOTIFY_SOCKET", format!("/proc/self/cwd/{socket}"))))
+            .stdin(Stdio::null())
+            .stdout(if self.service.is_none() { Stdio::piped() } else { Stdio::null() })
+            .kill_on_drop(true)
+            .spawn();
+        let child = self.child.insert(spawned.with_context(|| format!("cannot run {}", self.program.display()))?);
+        let stdout = child.stdout.take();
+        let ready = async {
+            // dbus-daemon prints its address once it listens. A service reports as it would to systemd.
+            if let Some(stdout) = stdout {
+                return BufReader::new(stdout).lines().next_line().await.ok().flatten();
+            }
+            let mut notice = [0; 1024];
+            let length = notices.recv(&mut notice).await.ok()?;
+            String::from_utf8_lossy(&notice[..length])
+                .lines()
+                .find_map(|line| line.strip_prefix("STATUS="))
+                .map(str::to_owned)
+        };
+        tokio::select! {
+            Some(status) = ready => Ok(status),
+            exit = child.wait() => bail!("the {name} did not start ({})", exit?),
+        }
+    }
+
+    async fn keep_running(&mut self) -> Result<()> {
+        let (mut pause, mut started) = (Duration::ZERO, Instant::now());
+        while let Some(child) = &mut self.child {
+            let exit = child.wait().await?;
+            remark(&format!("The {} stopped ({exit}); starting it again.", self.name()));
+            pause = if started.elapsed() > STEADY {
+                Duration::ZERO
+            } else {
+                (pause * 2).clamp(Duration::from_millis(20), LONGEST_PAUSE)
+            };
+            tokio::time::sleep(pause).await;
+            started = Instant::now();
+            if let Err(error) = self.start().await {
+                remark(&format!("sim-one: {error:#}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self) {
+        let Some(mut child) = self.child.take() else { return };
+        if let Some(pid) = child.id() {
+            let _ = nix::sys::signal::kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+        }
+        if tokio::time::timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
+            let _ = child.kill().await;
+        }
+    }
+}

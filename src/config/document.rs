@@ -1,0 +1,49 @@
+//! TOML that a person wrote, with mistakes reported by file, line and key.
+
+use std::{fmt::Display, ops::Range};
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::IntoDeserializer};
+
+use crate::{
+    failure::{Failure, Kind, Result},
+    text,
+};
+
+pub struct Document<'a> {
+    pub file: &'a str,
+    pub text: &'a str,
+}
+
+impl Document<'_> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let table = toml::Deserializer::parse(self.text).map_err(|error| {
+            // Broken syntax has no key yet. What stands before the line's `=` is the nearest thing, and is no secret.
+            let span = error.span().unwrap_or_default();
+            let line = self.text.lines().nth(text::line_at(self.text, span.start) - 1).unwrap_or("");
+            self.mistake(span, line.split_once('=').map_or("", |(key, _)| key.trim()), error.message())
+        })?;
+        serde_path_to_error::deserialize(table).map_err(|error| {
+            let key = error.path().to_string().replace(".$__serde_spanned_private_value", "");
+            self.mistake(error.inner().span().unwrap_or_default(), key.trim_matches('.'), error.inner().message())
+        })
+    }
+
+    pub fn mistake(&self, at: Range<usize>, key: &str, problem: impl Display) -> Failure {
+        let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
+        Kind::Invalid.because(format_args!(
+            "{}, line {}{key}: {problem}",
+            self.file,
+            text::line_at(self.text, at.start)
+        ))
+    }
+}
+
+/// Reads a word from a fixed set, in any letter case.
+pub fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.to_lowercase().into_deserializer())
+}
+
+/// As [`any_case`], for a key that may be absent.
+pub fn some_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+    any_case(deserializer).map(Some)
+}

@@ -1,0 +1,117 @@
+//! `config.toml`. An unknown key is an error, so that a misspelt limit is never ignored.
+
+pub mod document;
+pub mod models;
+
+use std::{net::SocketAddr, path::Path};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use self::{document::Document, models::Models};
+use crate::{
+    failure::{Kind, Result},
+    text,
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub gateway: Gateway,
+    pub models: Models,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gateway {
+    #[serde(deserialize_with = "listen_address")]
+    pub listen: SocketAddr,
+    /// Per caller; 0 is no limit.
+    pub requests_per_minute: u32,
+}
+
+impl Default for Gateway {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 3940).into(), requests_per_minute: 600 }
+    }
+}
+
+fn listen_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let address = String::deserialize(deserializer)?.parse();
+    address.map_err(|_| D::Error::custom("expected an IP address and a port, such as \"127.0.0.1:3940\""))
+}
+
+impl Config {
+    /// A missing file gives the defaults, which have no model.
+    pub fn load(path: &Path) -> Result<Self> {
+        let file = path.display().to_string();
+        let text = text::read_optional_file(path)
+            .map_err(|error| Kind::Invalid.because(format_args!("cannot read {file}: {error}")))?;
+        Self::parse(&Document { file: &file, text: &text })
+    }
+
+    fn parse(document: &Document) -> Result<Self> {
+        let config: Self = document.parse()?;
+        config.models.check(document)?;
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = r#"[gateway]
+requests_per_minute = 600
+
+[models]
+primary = "main"
+backups = []
+
+[models.cards.main]
+api = "openai"
+base_url = "http://127.0.0.1:8080/v1"
+model = "any-name"
+context_tokens = 128000
+"#;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(&Document { file: "config.toml", text })
+    }
+
+    #[test]
+    fn a_mistake_is_named_by_file_line_and_key() {
+        for (from, to, expected) in [
+            ("requests_per_minute", "request_per_minute", "line 2, key `gateway.request_per_minute`: unknown field"),
+            ("600", "-1", "line 2, key `gateway.requests_per_minute`: invalid value"),
+            ("requests_per_minute = 600", "listen = \"here\"", "line 2, key `gateway.listen`: expected an IP"),
+            ("\"main\"", "\"mian\"", "line 5, key `models.primary`: there is no card `mian`; the cards are: main"),
+            ("primary = \"main\"", "", "line 8, key `models.primary`: missing"),
+            ("[]", "[\"spare\"]", "line 6, key `models.backups`: there is no card `spare`"),
+            ("[]", "[]\nprofiles.boss = \"main\"", "line 7, key `models.profiles.boss`: unknown variant `boss`"),
+            ("\"openai\"", "\"opnai\"", "line 9, key `models.cards.main.api`: unknown variant `opnai`"),
+            ("\"openai\"", "openai", "line 9, key `api`: "),
+            ("http://127.0.0.1", "localhost", "line 10, key `models.cards.main.base_url`: expected an http"),
+            ("http://", "http://me:key@", "line 10, key `models.cards.main.base_url`: a URL must hold no password"),
+            ("model = \"any-name\"", "", "line 8, key `models.cards.main`: missing field `model`"),
+            ("128000", "128", "line 12, key `models.cards.main.context_tokens`: must be at least"),
+            ("128000", "8000\nmax_output_tokens = 8000", "line 13, key `models.cards.main.max_output_tokens`: must"),
+        ] {
+            let error = parse(&SAMPLE.replace(from, to)).unwrap_err().message;
+            assert!(error.starts_with(&format!("config.toml, {expected}")), "{to}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_file_from_another_editor_reads_the_same() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config.toml");
+        let saved = format!("\u{feff}\r\n{}", SAMPLE.replace('\n', "\r\n\r\n").replace("openai", "OpenAI"));
+        let utf16: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [saved.into_bytes(), utf16] {
+            std::fs::write(&path, bytes).unwrap();
+            let config = Config::load(&path).unwrap();
+            let (_, card) = config.models.chain(models::ProfileName::Orchestrator).unwrap()[0];
+            assert_eq!((card.api, &*card.model, card.context_tokens), (models::Api::Openai, "any-name", 128_000));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What every service does to start, announce itself and stop.
+
+use std::{os::unix::process::CommandExt, process::ExitCode};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::{
+    prctl,
+    resource::{Resource, getrlimit, setrlimit},
+    signal::Signal,
+    stat::{Mode, umask},
+};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    bus::{self, Service, access::Access},
+    config::Config,
+    instance::{self, Instance},
+    store::Store,
+    text,
+};
+
+/// Set by `sim-one up` to its own process id.
+pub const SUPERVISOR_VARIABLE: &str = "SIM_ONE_SUPERVISOR";
+
+pub struct Daemon {
+    pub service: Service,
+    pub instance: Instance,
+    pub config: Config,
+    pub bus: zbus::Connection,
+}
+
+pub fn run(service: Service, main: impl AsyncFnOnce(Daemon) -> Result<()>) -> ExitCode {
+    let outcome = prepare_process().and_then(|()| {
+        // One thread: a service only moves bytes, and its database has a thread of its own.
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let instance = Instance::from_environment()?;
+            let config = Config::load(&instance.config_file())?;
+            let bus = bus::connect(&instance).await?;
+            main(Daemon { service, instance, config, bus }).await
+        })
+    });
+    exit(service.name(), outcome)
+}
+
+/// Becomes the private `dbus-daemon` of `sim-one up`, tied to its supervisor's life.
+pub fn run_private_bus() -> ExitCode {
+    let outcome = die_with_supervisor().and_then(|()| {
+        let arguments = ["--config-file=bus.conf", "--nofork", "--nopidfile", "--nosyslog", "--print-address"];
+        Err(std::process::Command::new("dbus-daemon").args(arguments).exec())
+            .context("cannot run dbus-daemon; install the package `dbus-daemon`")
+    });
+    exit("bus", outcome)
+}
+
+fn exit(process: &str, outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("sim-one {process}: {}", text::printable(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+fn prepare_process() -> Result<()> {
+    die_with_supervisor()?;
+    umask(Mode::from_bits_truncate(0o077));
+    // Each open turn holds a few sockets, and the usual soft limit is only 1,024.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+
+    // A task that died alone would leave its turn hanging. A restart resumes it from the journal.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+
+    let ours = Targets::new().with_target("sim_one", tracing::Level::INFO);
+    let journal = std::env::var_os("JOURNAL_STREAM").and_then(|_| tracing_journald::layer().ok());
+    let stderr = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
+    tracing_subscriber::registry().with(ours).with(journal).with(stderr).init();
+    Ok(())
+}
+
+fn die_with_supervisor() -> Result<()> {
+    let Ok(supervisor) = std::env::var(SUPERVISOR_VARIABLE) else { return Ok(()) };
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    if nix::unistd::getppid().to_string() != supervisor {
+        bail!("`sim-one up` is gone");
+    }
+    Ok(())
+}
+
+impl Daemon {
+    pub fn open_store(&self, migrations: &[&str]) -> Result<Store> {
+        let dir = self.instance.state_dir(self.service);
+        instance::create_private_dir(&dir)?;
+        Store::open(&dir.join(format!("{}.sqlite", self.service.name())), migrations)
+    }
+
+    pub fn access(&self) -> Access {
+        Access::new(self.service, &self.instance, self.bus.clone())
+    }
+
+    /// Takes this service's name on the bus. Other services know it by that name from here on.
+    pub async fn publish(&self, interface: impl zbus::object_server::Interface) -> Result<()> {
+        let name = self.service.bus_name();
+        self.bus.object_server().at(self.service.path(), interface).await?;
+        let only_owner = zbus::fdo::RequestNameFlags::DO_NOT_QUEUE;
+        let taken = self.bus.request_name_with_flags(name, only_owner).await;
+        taken.map(drop).with_context(|| format!("cannot take the bus name {name}; is this service already running?"))
+    }
+
+    /// Reports readiness, then waits to be stopped. All state is already on disk, so stopping needs no work.
+    pub async fn serve(&self, status: &str) -> Result<()> {
+        let stop = stop_signal()?;
+        sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(status)])?;
+        tokio::select! {
+            biased;
+            () = stop => Ok(()),
+            () = self.bus.closed() => bail!("the bus went away"),
+        }
+    }
+}
+
+/// Listens from now on, and resolves at the first SIGTERM or SIGINT.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,69 @@
+//! `org.simone.Egress1`. No method gives a secret's value back.
+
+use std::sync::Arc;
+
+use zbus::{fdo::Result, message::Header};
+
+use super::{Egress, usage};
+use crate::{
+    bus::{
+        access::Access,
+        channel,
+        interfaces::{Report, SecretRecord, UsageRecord},
+    },
+    config::models::ProfileName,
+};
+
+pub struct Interface {
+    pub egress: Arc<Egress>,
+    pub access: Access,
+}
+
+#[zbus::interface(name = "org.simone.Egress1")]
+impl Interface {
+    async fn status(&self, #[zbus(header)] call: Header<'_>) -> Result<Report> {
+        self.access.check(&call).await?;
+        let Egress { models, secrets, troubles, .. } = &*self.egress;
+        let chain = models.chain(ProfileName::Orchestrator);
+        let named = chain.iter().flatten().map(|(name, card)| format!("{} (card {name})", card.model));
+        let facts = [("model", named.collect::<Vec<_>>().join(", then "))];
+
+        let mut problems: Vec<String> = chain.err().map(|failure| failure.message).into_iter().collect();
+        for (name, card) in models.cards() {
+            let missing = card.secret.as_ref().and_then(|secret| secrets.get(secret).err());
+            let trouble = missing.map(|failure| failure.message).or_else(|| troubles.lock().get(&**name).cloned());
+            problems.extend(trouble.map(|trouble| format!("card `{name}`: {trouble}")));
+        }
+        Ok(Report::new(facts, problems))
+    }
+
+    async fn open_channel(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
+        self.access.check(&call).await?;
+        Ok(channel::open(self.egress.clone())?)
+    }
+
+    async fn usage(&self, #[zbus(header)] call: Header<'_>, days: u32) -> Result<Vec<UsageRecord>> {
+        let person = self.access.person(&call).await?;
+        Ok(usage::by_day(&self.egress.store, person, days).await?)
+    }
+
+    async fn set_secret(&self, #[zbus(header)] call: Header<'_>, name: &str, value: &str) -> Result<()> {
+        self.access.check(&call).await?;
+        self.egress.secrets.set(name.parse()?, value).await?;
+        // What failed under the old key says nothing about the new one.
+        for (card, _) in self.egress.models.cards().filter(|(_, card)| card.secret.as_deref() == Some(name)) {
+            self.egress.troubles.lock().remove(&**card);
+        }
+        Ok(())
+    }
+
+    async fn list_secrets(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<SecretRecord>> {
+        self.access.check(&call).await?;
+        Ok(self.egress.secrets.list())
+    }
+
+    async fn remove_secret(&self, #[zbus(header)] call: Header<'_>, name: &str) -> Result<()> {
+        self.access.check(&call).await?;
+        Ok(self.egress.secrets.remove(name.parse()?).await?)
+    }
+}

@@ -1,0 +1,191 @@
+//! Anthropic's Messages API.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    draft::{self, Draft},
+    fault::Fault,
+    wire::{self, Decoder, Flow, Item, Prompt, owned, string, tokens},
+};
+use crate::{
+    bus::{
+        chat::Usage,
+        model::{Call, Part, Reasoning, ReasoningForm, Reply, Stop, Text, ToolResult},
+    },
+    config::models::{Card, Effort},
+};
+
+pub const VERSION: &str = "2023-06-01";
+
+/// Anthropic's own documents write the base URL without `/v1`, and ours with it. Both work.
+pub fn path(card: &Card) -> &'static str {
+    if card.base_url.path().trim_end_matches('/').ends_with("/v1") { "messages" } else { "v1/messages" }
+}
+
+pub fn encode(prompt: &Prompt) -> Vec<u8> {
+    let Prompt { request, card, .. } = prompt;
+    let tools = prompt.tools.iter();
+    let tools = tools
+        .map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters }));
+    let (thinking, effort) = match card.reasoning {
+        None => (None, None),
+        Some(Effort::None) => (Some(json!({ "type": "disabled" })), None),
+        Some(effort) => {
+            let effort = if effort == Effort::Minimal { Effort::Low } else { effort };
+            (Some(json!({ "type": "adaptive" })), Some(json!({ "effort": effort })))
+        }
+    };
+    // Two cache marks: after what all sessions share, and after this session so far.
+    let cache = json!({ "type": "ephemeral" });
+    let settings = json!({
+        "model": card.model,
+        "stream": true,
+        "max_tokens": card.output_tokens(),
+        "thinking": thinking,
+        "output_config": effort,
+        "tools": tools.collect::<Vec<_>>(),
+        "system": [{ "type": "text", "text": request.system, "cache_control": cache }],
+    });
+    let mut ids = HashSet::new();
+    let mut items = prompt.items(|reply, results, own| round(reply, results, own, &mut ids));
+    if let Some(last) = items.pop() {
+        let mut message = match last {
+            Item::Plain { role, content } => json!({ "role": role, "content": [{ "type": "text", "text": content }] }),
+            Item::Rich(message) => message,
+        };
+        if let Some(block) = message["content"].as_array_mut().and_then(|blocks| blocks.last_mut()) {
+            block["cache_control"] = cache;
+        }
+        items.push(Item::Rich(message));
+    }
+    wire::body(&settings, "messages", &items)
+}
+
+fn round(reply: &Reply, results: &[ToolResult], own: bool, ids: &mut HashSet<String>) -> Vec<Value> {
+    let (mut said, mut answers) = (Vec::new(), Vec::new());
+    let mut results = results.iter();
+    for part in &reply.parts {
+        match part {
+            // The API refuses a blank text block.
+            Part::Text(part) if part.text.trim().is_empty() => {}
+            Part::Text(part) => said.push(json!({ "type": "text", "text": part.text })),
+            Part::Reasoning(_) if !own => {}
+            Part::Reasoning(part) if part.form == ReasoningForm::Encrypted => {
+                said.push(json!({ "type": "redacted_thinking", "data": part.seal }));
+            }
+            Part::Reasoning(part) => {
+                said.push(json!({ "type": "thinking", "thinking": part.text, "signature": part.seal.as_deref().unwrap_or("") }));
+            }
+            Part::Call(call) => {
+                // After a fallback, ids come from a provider that allows other characters, and repeats.
+                let mut id = call.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+                while !ids.insert(id.clone()) {
+                    id = format!("{id}_{}", ids.len());
+                }
+                said.push(json!({ "type": "tool_use", "id": id, "name": call.name, "input": wire::arguments(call) }));
+                answers.extend(results.next().map(|result| {
+                    json!({ "type": "tool_result", "tool_use_id": id, "content": result.content, "is_error": result.failed })
+                }));
+            }
+        }
+    }
+    let messages = [("assistant", said), ("user", answers)].into_iter().filter(|(_, blocks)| !blocks.is_empty());
+    messages.map(|(role, blocks)| json!({ "role": role, "content": blocks })).collect()
+}
+
+#[derive(Default)]
+pub struct Stream {
+    /// The place in the draft of each block.
+    blocks: HashMap<Option<u64>, usize>,
+    /// The input that a call's block began with. It stands if no delta follows.
+    inputs: HashMap<usize, String>,
+    /// Fresh, written to the cache, read from the cache.
+    input_tokens: [u32; 3],
+    stop: Option<Stop>,
+}
+
+impl Decoder for Stream {
+    fn read(&mut self, event: &Value, draft: &mut Draft, usage: &mut Usage) -> Result<Flow, Fault> {
+        let index = event["index"].as_u64();
+        match event["type"].as_str().unwrap_or_default() {
+            "message_start" => self.read_usage(&event["message"]["usage"], usage),
+            "content_block_start" => self.start_block(index, &event["content_block"], draft)?,
+            "content_block_delta" => self.read_delta(index, &event["delta"], draft),
+            "message_delta" => {
+                self.read_usage(&event["usage"], usage);
+                self.stop = self.stop.or(string(&event["delta"]["stop_reason"]).map(|reason| match reason {
+                    "max_tokens" | "model_context_window_exceeded" => Stop::OutputLimit,
+                    "refusal" => Stop::Filtered,
+                    _ => Stop::Finished,
+                }));
+            }
+            "message_stop" => {
+                for (place, input) in self.inputs.drain() {
+                    draft.parts[place].append(&input);
+                }
+                draft.stop = self.stop;
+                return Ok(Flow::Done);
+            }
+            _ => return Ok(Flow::Idle),
+        }
+        Ok(Flow::Progress)
+    }
+}
+
+impl Stream {
+    /// Counts are cumulative, and a later event may leave some out.
+    fn read_usage(&mut self, counts: &Value, usage: &mut Usage) {
+        let names = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+        for (count, name) in self.input_tokens.iter_mut().zip(names) {
+            *count = tokens(&counts[name]).max(*count);
+        }
+        *usage = Usage {
+            input_tokens: self.input_tokens.into_iter().fold(0, u32::saturating_add),
+            cached_tokens: self.input_tokens[2],
+            output_tokens: tokens(&counts["output_tokens"]).max(usage.output_tokens),
+        };
+    }
+
+    fn start_block(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) -> Result<(), Fault> {
+        let field = |name| owned(&block[name]).unwrap_or_default();
+        let part = match block["type"].as_str() {
+            Some("text") => {
+                draft.show_text(&field("text"));
+                Part::Text(Text { text: field("text"), ..Text::default() })
+            }
+            Some("thinking") => Part::Reasoning(Reasoning {
+                text: field("thinking"),
+                seal: owned(&block["signature"]),
+                ..draft::reasoning(ReasoningForm::Full)
+            }),
+            Some("redacted_thinking") => {
+                Part::Reasoning(Reasoning { seal: owned(&block["data"]), ..draft::reasoning(ReasoningForm::Encrypted) })
+            }
+            Some("tool_use") => {
+                self.inputs.insert(draft.parts.len(), block["input"].to_string());
+                Part::Call(Call { id: field("id"), name: field("name"), ..Call::default() })
+            }
+            _ => return Ok(()),
+        };
+        self.blocks.insert(index, draft.push(part)?);
+        Ok(())
+    }
+
+    fn read_delta(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
+        let Some(&place) = self.blocks.get(&index) else { return };
+        if let Some(more) = string(&delta["text"]) {
+            draft.parts[place].append(more);
+            draft.show_text(more);
+        } else if let Some(more) = string(&delta["thinking"]) {
+            draft.parts[place].append(more);
+            draft.show_reasoning(more);
+        } else if let Some(more) = string(&delta["partial_json"]) {
+            self.inputs.remove(&place);
+            draft.parts[place].append(more);
+        } else if let (Some(more), Part::Reasoning(part)) = (string(&delta["signature"]), &mut draft.parts[place]) {
+            part.seal.get_or_insert_default().push_str(more);
+        }
+    }
+}

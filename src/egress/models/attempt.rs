@@ -1,0 +1,213 @@
+//! One HTTP request to a provider, and the reading of its stream.
+
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use reqwest::{
+    Client, Response,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue},
+};
+use secrecy::{ExposeSecret, SecretString};
+use sse_stream::{Sse, SseByteStream};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{
+    anthropic, chat_completions,
+    draft::Draft,
+    fault::{Fault, Remedy},
+    responses,
+    wire::{Decoder, Flow, Prompt},
+};
+use crate::{
+    bus::{
+        channel::Writer,
+        chat::Usage,
+        model::{Completion, Request},
+    },
+    config::models::{Api, Card},
+    name::Name,
+};
+
+const MAX_STREAM_BYTES: usize = 64 << 20;
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// Ends a stream that trickles for ever.
+const LONGEST_CALL: Duration = Duration::from_secs(3600);
+/// How long to wait for what follows a finished reply: its usage, and the end of the body.
+const TAIL: Duration = Duration::from_secs(2);
+
+pub struct Attempt<'a> {
+    pub client: &'a Client,
+    pub name: &'a Name,
+    pub card: &'a Card,
+    pub key: Option<SecretString>,
+    pub request: &'a Request,
+    /// Send the history's calls as prose.
+    pub narrated: bool,
+}
+
+impl Attempt<'_> {
+    pub async fn run(&self, usage: &mut Usage, caller: &mut Writer) -> Result<Completion, Fault> {
+        let prompt = Prompt::new(self.request, self.card, self.narrated);
+        let (path, body, decoder): (_, _, Box<dyn Decoder>) = match self.card.api {
+            Api::Openai => {
+                ("chat/completions", chat_completions::encode(&prompt), Box::<chat_completions::Stream>::default())
+            }
+            Api::OpenaiResponses => ("responses", responses::encode(&prompt), Box::<responses::Stream>::default()),
+            Api::Anthropic => {
+                (anthropic::path(self.card), anthropic::encode(&prompt), Box::<anthropic::Stream>::default())
+            }
+        };
+        let call = async {
+            let response = timeout(self.stall(), self.send(path, body)).await.map_err(|_| self.stalled())??;
+            self.read(response, decoder, usage, caller).await
+        };
+        let too_long = || Fault::new(Remedy::NextCard, "the reply was still not finished after an hour");
+        let (reply, stop) = timeout(LONGEST_CALL, call).await.map_err(|_| too_long())??.finish(prompt.origin)?;
+        Ok(Completion { reply, stop, card: self.name.to_string(), usage: *usage })
+    }
+
+    fn stall(&self) -> Duration {
+        Duration::from_secs(self.card.stall_seconds.get().into())
+    }
+
+    fn stalled(&self) -> Fault {
+        let seconds = self.card.stall_seconds;
+        Fault::new(Remedy::Stalled, format_args!("the provider sent nothing for {seconds} s (`stall_seconds`)"))
+    }
+
+    async fn send(&self, path: &str, body: Vec<u8>) -> Result<Response, Fault> {
+        let mut url = self.card.base_url.clone();
+        url.set_path(&format!("{}/{path}", self.card.base_url.path().trim_end_matches('/')));
+        let mut request = self.client.post(url).header(CONTENT_TYPE, "application/json").body(body);
+        if self.card.api == Api::Anthropic {
+            request = request.header("anthropic-version", anthropic::VERSION);
+        }
+        if let Some(key) = &self.key {
+            let (name, value) = match self.card.api {
+                Api::Anthropic => (HeaderName::from_static("x-api-key"), key.expose_secret().to_owned()),
+                Api::Openai | Api::OpenaiResponses => (AUTHORIZATION, format!("Bearer {}", key.expose_secret())),
+            };
+            let mut value = HeaderValue::try_from(value).map_err(Fault::stop)?;
+            value.set_sensitive(true);
+            request = request.header(name, value);
+        }
+
+        let mut response = request.send().await.map_err(|error| {
+            let origin = self.card.base_url.origin().ascii_serialization();
+            Fault::passing(format_args!("cannot reach {origin}: {}", anyhow::anyhow!(error.without_url()).root_cause()))
+        })?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let mut body = Vec::new();
+        while let (..MAX_ERROR_BYTES, Ok(Some(chunk))) = (body.len(), response.chunk().await) {
+            body.extend(chunk);
+        }
+        let body = self.redact(&String::from_utf8_lossy(&body));
+        Err(Fault::of_status(response.status().as_u16(), response.headers(), &body, self.card))
+    }
+
+    /// Some providers quote the key in their errors, and errors go to the orchestrator and the person.
+    fn redact(&self, words: &str) -> String {
+        let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) else { return words.to_owned() };
+        words.replace(key, "[secret]").replace(&key.replace('/', "\\/"), "[secret]")
+    }
+
+    async fn read(
+        &self,
+        response: Response,
+        mut decoder: Box<dyn Decoder>,
+        usage: &mut Usage,
+        caller: &mut Writer,
+    ) -> Result<Draft, Fault> {
+        let streamed =
+            response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        // Events that have arrived together are passed on together.
+        let mut batches = events(response).ready_chunks(256);
+        let mut draft = Draft::default();
+        let mut deadline = Instant::now() + self.stall();
+        let mut flow = Flow::Idle;
+        while flow != Flow::Done {
+            let batch = match timeout_at(deadline, batches.next()).await {
+                Ok(Some(batch)) => batch,
+                _ if draft.stop.is_some() => break,
+                Ok(None) if streamed => break,
+                Ok(None) => {
+                    return Err(Fault::new(
+                        Remedy::NextCard,
+                        "the answer is not an event stream; check `base_url` and `api`",
+                    ));
+                }
+                Err(_) => return Err(self.stalled()),
+            };
+            flow = Flow::Idle;
+            for event in batch {
+                let data = match event {
+                    Ok(event) => event.data.unwrap_or_default(),
+                    Err(_) if draft.stop.is_some() => break,
+                    Err(error) => {
+                        return Err(Fault::passing(format_args!(
+                            "the stream broke: {}",
+                            anyhow::anyhow!(error).root_cause()
+                        )));
+                    }
+                };
+                flow = flow.max(self.decode(&data, &mut *decoder, &mut draft, usage)?);
+                if flow == Flow::Done {
+                    break;
+                }
+            }
+            if flow == Flow::Progress {
+                deadline = Instant::now() + if draft.stop.is_some() { TAIL } else { self.stall() };
+            }
+            for update in draft.take_news()? {
+                caller.update(&update).await.map_err(Fault::stop)?;
+            }
+        }
+        // A connection is used again only once its body has been read to the end.
+        tokio::spawn(timeout(TAIL, batches.count()));
+        Ok(draft)
+    }
+
+    fn decode(
+        &self,
+        data: &str,
+        decoder: &mut dyn Decoder,
+        draft: &mut Draft,
+        usage: &mut Usage,
+    ) -> Result<Flow, Fault> {
+        let parse = |data: &str| {
+            serde_json::from_str::<serde_json::Value>(data)
+                .map_err(|_| Fault::passing("the stream held an event that is not JSON"))
+        };
+        let event = match data.trim() {
+            "" => return Ok(Flow::Idle),
+            "[DONE]" => return Ok(Flow::Done),
+            data => parse(data)?,
+        };
+        if error_in(&event).is_some() {
+            let redacted = parse(&self.redact(&event.to_string())).unwrap_or_default();
+            return Err(Fault::of_event(error_in(&redacted).unwrap_or(&redacted)));
+        }
+        decoder.read(&event, draft, usage)
+    }
+}
+
+fn error_in(event: &serde_json::Value) -> Option<&serde_json::Value> {
+    let nested = [&event["error"], &event["response"]["error"]].into_iter().find(|error| !error.is_null());
+    nested.or((event["type"] == "error").then_some(event))
+}
+
+fn events(response: Response) -> impl Stream<Item = Result<Sse, sse_stream::Error>> + Unpin + Send {
+    let mut total = 0;
+    SseByteStream::new(response.bytes_stream().map_err(|error| std::io::Error::other(error.without_url())).map(
+        move |chunk| {
+            total += chunk.as_ref().map_or(0, bytes::Bytes::len);
+            if total > MAX_STREAM_BYTES {
+                Err(std::io::Error::other(format!("it is longer than {MAX_STREAM_BYTES} bytes")))
+            } else {
+                chunk
+            }
+        },
+    ))
+}

@@ -1,0 +1,102 @@
+//! A reply while it arrives. It becomes a reply only if the provider says that it is finished.
+
+use std::collections::HashSet;
+
+use super::fault::{Fault, Remedy};
+use crate::bus::{
+    chat::Update,
+    model::{Part, Reasoning, ReasoningForm, Reply, Stop},
+};
+
+const MAX_PARTS: usize = 256;
+const MAX_REPLY_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Draft {
+    pub parts: Vec<Part>,
+    pub stop: Option<Stop>,
+    news: Vec<Update>,
+    shown_bytes: usize,
+}
+
+impl Draft {
+    /// Adds a part, and gives its place.
+    pub fn push(&mut self, part: Part) -> Result<usize, Fault> {
+        if self.parts.len() == MAX_PARTS {
+            return Err(Fault::new(
+                Remedy::NextCard,
+                format_args!("the reply has more than {MAX_PARTS} calls or blocks"),
+            ));
+        }
+        self.parts.push(part);
+        Ok(self.parts.len() - 1)
+    }
+
+    pub fn show_text(&mut self, more: &str) {
+        self.shown_bytes += more.len();
+        match self.news.last_mut() {
+            _ if more.is_empty() => {}
+            Some(Update::Text { text }) => text.push_str(more),
+            _ => self.news.push(Update::Text { text: more.into() }),
+        }
+    }
+
+    pub fn show_reasoning(&mut self, more: &str) {
+        self.shown_bytes += more.len();
+        match self.news.last_mut() {
+            _ if more.is_empty() => {}
+            Some(Update::Reasoning { text }) => text.push_str(more),
+            _ => self.news.push(Update::Reasoning { text: more.into() }),
+        }
+    }
+
+    pub fn take_news(&mut self) -> Result<Vec<Update>, Fault> {
+        within_limit(self.shown_bytes)?;
+        Ok(std::mem::take(&mut self.news))
+    }
+
+    pub fn finish(mut self, origin: String) -> Result<(Reply, Stop), Fault> {
+        let stop = self.stop.ok_or_else(|| Fault::passing("the stream ended before the reply did"))?;
+        self.parts.retain(|part| !matches!(part, Part::Text(part) if part.text.is_empty()));
+        let (mut ids, mut bytes, mut marked) = (HashSet::new(), 0, false);
+        let mut last_call = None;
+        for part in &mut self.parts {
+            match part {
+                Part::Text(part) => (bytes, marked) = (bytes + part.text.len(), marked || part.phase.is_some()),
+                Part::Reasoning(part) => (bytes, marked) = (bytes + part.text.len(), true),
+                Part::Call(call) => {
+                    (bytes, marked) = (bytes + call.name.len() + call.arguments.len(), marked || call.seal.is_some());
+                    // Results are matched to calls by id, and some providers give none or repeat one.
+                    if call.id.is_empty() || !ids.insert(call.id.clone()) {
+                        call.id = format!("call_{}", uuid::Uuid::now_v7().simple());
+                    }
+                    last_call = Some(call);
+                }
+            }
+        }
+        within_limit(bytes)?;
+        if let Some(call) = last_call {
+            call.cut_off = stop == Stop::OutputLimit;
+        }
+        let reply = Reply { parts: self.parts, origin: if marked { origin } else { String::new() } };
+        match stop {
+            _ if reply.calls().next().is_some() || !reply.text().trim().is_empty() => Ok((reply, stop)),
+            Stop::Filtered => Ok((reply, stop)),
+            Stop::Finished => Err(Fault::passing("the reply was empty")),
+            Stop::OutputLimit => {
+                Err(Fault::new(Remedy::NextCard, "the model reached `max_output_tokens` before it said anything"))
+            }
+        }
+    }
+}
+
+fn within_limit(bytes: usize) -> Result<(), Fault> {
+    if bytes > MAX_REPLY_BYTES {
+        return Err(Fault::new(Remedy::NextCard, format_args!("the reply is longer than {MAX_REPLY_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+pub fn reasoning(form: ReasoningForm) -> Reasoning {
+    Reasoning { form, text: String::new(), seal: None, item: None, format: None }
+}

@@ -1,0 +1,117 @@
+//! A model call: each card of the profile in turn, with the retries that each kind of fault deserves.
+
+mod anthropic;
+mod attempt;
+mod chat_completions;
+mod clients;
+mod draft;
+mod fault;
+mod responses;
+mod wire;
+
+use std::{io, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+pub use self::clients::Clients;
+use self::{
+    attempt::Attempt,
+    fault::{Fault, Remedy},
+};
+use super::{Egress, usage};
+use crate::{
+    bus::{
+        channel::{Channel, Handler, Writer},
+        chat::Update,
+        model::{Completion, Request},
+    },
+    config::models::Card,
+    failure::{Kind, Result},
+    name::Name,
+};
+
+const RETRIES_PER_CARD: usize = 2;
+/// Past this, a backup card or an error serves the person better than waiting.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+impl Handler for Egress {
+    type Request = Request;
+
+    async fn handle(self: &Arc<Self>, request: Request, channel: &mut Channel) -> io::Result<()> {
+        let outcome = tokio::select! {
+            outcome = self.complete(&request, &mut channel.writer) => outcome,
+            // Dropping the call closes the provider's connection, which stops the spending.
+            () = channel.reader.withdrawn() => return Err(io::ErrorKind::ConnectionAborted.into()),
+        };
+        channel.writer.end(outcome).await
+    }
+}
+
+impl Egress {
+    async fn complete(&self, request: &Request, caller: &mut Writer) -> Result<Completion> {
+        let chain = self.models.chain(request.profile)?;
+        let mut reasons = Vec::new();
+        for (place, &(name, card)) in chain.iter().enumerate() {
+            let last = place + 1 == chain.len();
+            let fault = match self.ask_card(request, name, card, last, caller).await {
+                Ok(completion) => {
+                    self.troubles.lock().remove(&**name);
+                    return Ok(completion);
+                }
+                Err(fault) => fault,
+            };
+            reasons.push(format!("card `{name}`: {}", fault.message));
+            if fault.remedy == Remedy::Shrink {
+                return Err(Kind::TooLarge.because(reasons.join("; ")));
+            }
+            // Every person can read `status`, and a provider's own words may quote a conversation.
+            self.troubles.lock().insert(name.to_string(), format!("its last call failed: {}", fault.summary));
+            if fault.remedy == Remedy::Stop {
+                break;
+            }
+        }
+        Err(Kind::Failed.because(reasons.join("; ")))
+    }
+
+    async fn ask_card(
+        &self,
+        request: &Request,
+        name: &Name,
+        card: &Card,
+        last: bool,
+        caller: &mut Writer,
+    ) -> Result<Completion, Fault> {
+        let key = card.secret.as_ref().map(|secret| self.secrets.get(secret)).transpose().map_err(Fault::stop)?;
+        let client = self.clients.for_url(&card.base_url).map_err(Fault::stop)?;
+        let mut attempt = Attempt { client, name, card, key, request, narrated: false };
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(400))
+            .with_max_times(RETRIES_PER_CARD)
+            .with_jitter()
+            .build();
+        loop {
+            let mut entry = usage::Entry::new(&self.store, request, name, card);
+            let outcome = attempt.run(&mut entry.usage, caller).await;
+            if let Some(recorded) = entry.record(outcome.is_err()) {
+                recorded.await.map_err(|failure| Fault::stop(failure.during("cannot record usage")))?;
+            }
+            let fault = match outcome {
+                Ok(completion) => return Ok(completion),
+                Err(fault) => fault,
+            };
+            tracing::warn!(sim_one_event = request.event, card = &**name, "model call failed: {}", fault.summary);
+            let pause = match fault.remedy {
+                Remedy::Retry(None) => pauses.next(),
+                Remedy::Retry(Some(asked)) => pauses.next().map(|_| asked).filter(|&asked| asked <= LONGEST_WAIT),
+                // A stall has used minutes already: it gets one more try, and only if no other card is left.
+                Remedy::Stalled if last => pauses.nth(RETRIES_PER_CARD - 1).map(|_| Duration::ZERO),
+                Remedy::Narrate if !std::mem::replace(&mut attempt.narrated, true) => Some(Duration::ZERO),
+                _ => None,
+            };
+            if !matches!(fault.remedy, Remedy::Stop) && (pause.is_some() || !last || fault.remedy == Remedy::Shrink) {
+                let _ = caller.update(&Update::Reset { reason: format!("card `{name}`: {}", fault.summary) }).await;
+            }
+            tokio::time::sleep(pause.ok_or(fault)?).await;
+        }
+    }
+}

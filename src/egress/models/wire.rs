@@ -1,0 +1,133 @@
+//! What the three wire formats have in common.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{draft::Draft, fault::Fault};
+use crate::{
+    bus::{
+        chat::Usage,
+        model::{Call, Message, Reply, Request, ToolResult, ToolSpec},
+    },
+    config::models::{Api, Card},
+};
+
+/// A request as one card is to see it.
+pub struct Prompt<'a> {
+    pub request: &'a Request,
+    pub card: &'a Card,
+    pub tools: &'a [Arc<ToolSpec>],
+    /// Reasoning goes back only to the origin that made it; any other would refuse it.
+    pub origin: String,
+    narrated: bool,
+}
+
+/// An entry in a request's list of messages. Most are plain, and are written without being copied.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Item<'a> {
+    Plain { role: &'static str, content: Cow<'a, str> },
+    Rich(Value),
+}
+
+impl<'a> Prompt<'a> {
+    pub fn new(request: &'a Request, card: &'a Card, narrated: bool) -> Self {
+        let tools = if card.tools { &request.tools[..] } else { &[] };
+        // Anthropic also binds thinking to all that came before it, which a new protocol or a compaction changes.
+        let prefix = (card.api == Api::Anthropic).then(|| (&request.system, tools, request.messages.first()));
+        let identity = serde_json::to_vec(&(card.api, &card.base_url, &card.model, prefix)).unwrap_or_default();
+        let origin = hex::encode(&Sha256::digest(identity)[..8]);
+        // Without tools on offer, providers refuse a history that holds calls.
+        Self { request, card, tools, origin, narrated: narrated || tools.is_empty() }
+    }
+
+    /// The history. `round` writes one reply with its results, and is told whether the reply is this origin's own.
+    pub fn items(&self, mut round: impl FnMut(&Reply, &[ToolResult], bool) -> Vec<Value>) -> Vec<Item<'a>> {
+        let plain = |role, content| Item::Plain { role, content };
+        let mut items = Vec::with_capacity(self.request.messages.len() + 1);
+        for message in &self.request.messages {
+            match &**message {
+                Message::User(text) => items.push(plain("user", text.into())),
+                Message::Assistant(text) => items.push(plain("assistant", text.into())),
+                Message::Round { reply, results } if self.narrated => {
+                    let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
+                    items.push(plain("assistant", text.map_or("I will use a tool.".into(), Cow::Owned)));
+                    if !results.is_empty() {
+                        items.push(plain("user", reply.narrate(results).into()));
+                    }
+                }
+                Message::Round { reply, results } => {
+                    items.extend(round(reply, results, reply.origin == self.origin).into_iter().map(Item::Rich));
+                }
+            }
+        }
+        items
+    }
+
+    /// Only OpenAI's own servers are sure to know its newer fields, and some others refuse what they do not know.
+    pub fn is_openai(&self) -> bool {
+        self.card.base_url.domain().is_some_and(|host| host.ends_with(".openai.com") || host.ends_with(".azure.com"))
+    }
+}
+
+/// The request body: those `settings` that are set, then the items under `key`.
+pub fn body(settings: &Value, key: &str, items: &[Item]) -> Vec<u8> {
+    let write = || {
+        let mut serializer = serde_json::Serializer::new(Vec::with_capacity(8192));
+        let mut map = serializer.serialize_map(None)?;
+        let set = |value: &Value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty);
+        for (name, value) in settings.as_object().into_iter().flatten().filter(|(_, value)| set(value)) {
+            map.serialize_entry(name, value)?;
+        }
+        map.serialize_entry(key, items)?;
+        SerializeMap::end(map)?;
+        serde_json::Result::Ok(serializer.into_inner())
+    };
+    write().expect("strings and JSON values can always be written to memory")
+}
+
+/// An object without its null fields.
+pub fn sparse(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+/// A call's arguments as an object. Providers refuse a history that holds anything else, even of their own making.
+pub fn arguments(call: &Call) -> Value {
+    let parsed = serde_json::from_str(&call.arguments).ok().filter(Value::is_object);
+    parsed.unwrap_or_else(|| json!({ "invalid_json": call.arguments }))
+}
+
+/// A string that is present and not empty.
+pub fn string(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+pub fn owned(value: &Value) -> Option<String> {
+    string(value).map(str::to_owned)
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn tokens(value: &Value) -> u32 {
+    value.as_u64().map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flow {
+    /// A sign of life from the server, not from the model: it does not put off a stall.
+    Idle,
+    Progress,
+    Done,
+}
+
+pub trait Decoder: Send {
+    fn read(&mut self, event: &Value, draft: &mut Draft, usage: &mut Usage) -> Result<Flow, Fault>;
+}

@@ -1,0 +1,85 @@
+//! Keys: those stored with `sim-one secret set`, and behind them systemd's credentials.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use parking_lot::Mutex;
+use secrecy::SecretString;
+
+use crate::{
+    bus::interfaces::SecretRecord,
+    failure::{Kind, Result},
+    name::Name,
+    store::Store,
+    text,
+};
+
+const MAX_BYTES: usize = 16 << 10;
+
+pub struct Secrets {
+    store: Store,
+    stored: Mutex<BTreeMap<String, SecretString>>,
+    credentials: Option<PathBuf>,
+}
+
+impl Secrets {
+    pub async fn load(store: Store) -> Result<Self> {
+        let stored = store.run(|db| {
+            let mut all = db.prepare("SELECT name, value FROM secrets")?;
+            let rows = all.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?.into())))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        });
+        let credentials = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
+        Ok(Self { stored: Mutex::new(stored.await?), store, credentials })
+    }
+
+    pub fn get(&self, name: &Name) -> Result<SecretString> {
+        if let Some(secret) = self.stored.lock().get(&**name) {
+            return Ok(secret.clone());
+        }
+        let Some(file) = self.credentials.as_ref().map(|dir| dir.join(&**name)).filter(|file| file.exists()) else {
+            return Err(
+                Kind::Failed.because(format_args!("the secret `{name}` is not set; run `sim-one secret set {name}`"))
+            );
+        };
+        let value = text::read_file(&file).map_err(|error| Kind::Failed.because(error));
+        let secret = value.and_then(|value| checked(&value).map(SecretString::from));
+        secret.map_err(|failure| failure.during(format_args!("cannot use the credential `{name}`")))
+    }
+
+    pub async fn set(&self, name: Name, value: &str) -> Result<()> {
+        let value = checked(value)?;
+        let row = (name.to_string(), value.to_owned());
+        self.store.run(move |db| Ok(db.execute("INSERT OR REPLACE INTO secrets VALUES (?, ?)", row)?)).await?;
+        self.stored.lock().insert(name.to_string(), value.into());
+        self.store.scrub().await
+    }
+
+    pub async fn remove(&self, name: Name) -> Result<()> {
+        let key = name.to_string();
+        if self.store.run(move |db| Ok(db.execute("DELETE FROM secrets WHERE name = ?", [key])?)).await? == 0 {
+            return Err(Kind::NotFound.because(format_args!("no secret `{name}` is stored")));
+        }
+        self.stored.lock().remove(&*name);
+        self.store.scrub().await
+    }
+
+    pub fn list(&self) -> Vec<SecretRecord> {
+        let files = self.credentials.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let mut sources: BTreeMap<_, _> =
+            files.map(|file| (file.file_name().to_string_lossy().into_owned(), "credential")).collect();
+        sources.extend(self.stored.lock().keys().map(|name| (name.clone(), "stored")));
+        sources.into_iter().map(|(name, source)| SecretRecord { name, source: source.into() }).collect()
+    }
+}
+
+/// A key goes into an HTTP header, and no error about it may quote it.
+fn checked(value: &str) -> Result<&str> {
+    let value = value.trim();
+    if value.is_empty() {
+        return Err(Kind::Invalid.because("the secret is empty"));
+    }
+    if value.len() > MAX_BYTES || !value.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        return Err(Kind::Invalid.because(format_args!("a secret is one line of ASCII, of at most {MAX_BYTES} bytes")));
+    }
+    Ok(value)
+}

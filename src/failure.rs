@@ -1,0 +1,85 @@
+//! The error that crosses process boundaries: a kind for programs and a sentence for people.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Invalid,
+    Forbidden,
+    NotFound,
+    Conflict,
+    /// The request does not fit the model's context.
+    TooLarge,
+    Busy,
+    /// Another service could not be reached. Asking again may succeed.
+    Unavailable,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: Kind,
+    pub message: String,
+}
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+impl Kind {
+    pub fn because(self, message: impl fmt::Display) -> Failure {
+        Failure { kind: self, message: message.to_string() }
+    }
+}
+
+impl Failure {
+    /// Names the step that failed, before its cause.
+    pub fn during(self, step: impl fmt::Display) -> Self {
+        self.kind.because(format_args!("{step}: {}", self.message))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Self {
+        Kind::Failed.because(format_args!("database error: {error}"))
+    }
+}
+
+impl From<Failure> for zbus::fdo::Error {
+    fn from(Failure { kind, message }: Failure) -> Self {
+        match kind {
+            Kind::Forbidden => Self::AccessDenied(message),
+            Kind::Invalid | Kind::NotFound | Kind::Conflict | Kind::TooLarge => Self::InvalidArgs(message),
+            Kind::Busy | Kind::Unavailable | Kind::Failed => Self::Failed(message),
+        }
+    }
+}
+
+impl From<zbus::fdo::Error> for Failure {
+    fn from(error: zbus::fdo::Error) -> Self {
+        use zbus::fdo::Error;
+        match error {
+            Error::AccessDenied(message) => Kind::Forbidden.because(message),
+            Error::InvalidArgs(message) => Kind::Invalid.because(message),
+            Error::Failed(message) => Kind::Failed.because(message),
+            Error::ServiceUnknown(_) | Error::NameHasNoOwner(_) => {
+                Kind::Unavailable.because("the service is not running; see `sim-one status`")
+            }
+            other => Kind::Unavailable.because(other),
+        }
+    }
+}
+
+impl From<zbus::Error> for Failure {
+    fn from(error: zbus::Error) -> Self {
+        zbus::fdo::Error::from(error).into()
+    }
+}

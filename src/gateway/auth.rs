@@ -1,0 +1,89 @@
+//! Who is calling, and whether they are calling too often.
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use axum::{
+    extract::{Request, State},
+    http::{
+        StatusCode,
+        header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE},
+    },
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+
+use super::Gateway;
+use crate::bus::{
+    access,
+    chat::{self, Action, Connector},
+};
+
+#[derive(Clone)]
+pub enum Peer {
+    /// Loopback too: any program or web page on the machine can reach it.
+    Network,
+    Local(access::Caller),
+}
+
+/// Comes from authentication alone. Nothing in a request's body can change it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Caller {
+    pub owner: String,
+    pub connector: Connector,
+    /// The name of the token.
+    pub client: Option<String>,
+}
+
+impl Caller {
+    pub fn asks(&self, action: Action) -> chat::Request {
+        chat::Request { owner: self.owner.clone(), action }
+    }
+}
+
+pub struct Limiter(Option<DefaultKeyedRateLimiter<Caller>>);
+
+impl Limiter {
+    pub fn new(per_minute: u32) -> Self {
+        Self(NonZeroU32::new(per_minute).map(|limit| RateLimiter::keyed(Quota::per_minute(limit))))
+    }
+
+    /// How many seconds the caller must wait, if it must.
+    fn wait(&self, caller: &Caller) -> Option<u64> {
+        let limiter = self.0.as_ref()?;
+        let refusal = limiter.check_key(caller).err()?;
+        Some(refusal.wait_time_from(limiter.clock().now()).as_secs() + 1)
+    }
+}
+
+/// Stands before every route, known or not, except `/health`.
+pub async fn authenticate(State(gateway): State<Arc<Gateway>>, mut request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    if path == "/health" {
+        return next.run(request).await;
+    }
+    let caller = match (request.headers().get(AUTHORIZATION), request.extensions().get()) {
+        (None, Some(Peer::Local(access::Caller::Person(person)))) => {
+            Some(Caller { owner: person.name.clone(), connector: Connector::Tui, client: None })
+        }
+        (None, Some(Peer::Local(_))) => {
+            return (StatusCode::FORBIDDEN, "this Unix user may not use this sim-one").into_response();
+        }
+        (header, _) => header
+            .and_then(|header| header.to_str().ok()?.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .and_then(|(_, token)| gateway.tokens.authenticate(token.trim())),
+    };
+    let Some(caller) = caller else {
+        let detail = "send a valid token as `Authorization: Bearer TOKEN`; `sim-one token create NAME` makes one";
+        return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], detail).into_response();
+    };
+    // A caller who has started too much must still be able to stop it.
+    let stopping = path.starts_with("/api/chat/events/") && path.ends_with("/cancel");
+    if let Some(seconds) = (!stopping).then(|| gateway.limiter.wait(&caller)).flatten() {
+        let detail = format!("over `gateway.requests_per_minute`; try again in {seconds} s");
+        return (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds)], detail).into_response();
+    }
+    request.extensions_mut().insert(caller);
+    next.run(request).await
+}

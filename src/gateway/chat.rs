@@ -1,0 +1,169 @@
+//! `/api/chat/events`: sending a message, following its turn, cancelling it.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    http::{HeaderMap, StatusCode, header::ACCEPT},
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{Event, KeepAlive},
+    },
+};
+use futures_util::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Gateway, auth::Caller, body::JsonBody, following::Following};
+use crate::{
+    bus::{
+        channel::Frame,
+        chat::{Action, SessionName, Status, Submission, Target, Turn, Update, Wait},
+    },
+    failure::{Kind, Result},
+    name::Name,
+};
+
+const MAX_KEY_BYTES: usize = 255;
+
+/// Any other field is refused: who is speaking, and through what, comes from authentication.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Message {
+    text: String,
+    /// Continues this session. Without it or `sessionName`, a session is started.
+    session_id: Option<String>,
+    /// Continues the session of this name, or starts it.
+    session_name: Option<SessionName>,
+    /// Selects the protocols of this project.
+    #[schema(value_type = Option<String>)]
+    project_id: Option<Name>,
+}
+
+/// Send a message
+#[utoipa::path(post, path = "/api/chat/events", request_body = Message,
+    params(
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat with the same key and body joins the first turn."),
+        ("Prefer" = Option<String>, Header, description = "`respond-async` answers as soon as the message is stored."),
+    ),
+    responses(
+        (status = OK, description = "The turn has ended. A stream has updates, then `end` with the turn.",
+            content((Turn = "application/json"), (Update = "text/event-stream"))),
+        (status = ACCEPTED, description = "The message is stored and its turn is running.", body = Turn),
+    ),
+)]
+pub async fn send(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    JsonBody(message): JsonBody<Message>,
+) -> Result<Response> {
+    let target = match (message.session_id, message.session_name) {
+        (None, None) => Target::NewSession,
+        (Some(id), None) => Target::Session(id),
+        (None, Some(name)) => Target::Named(name),
+        (Some(_), Some(_)) => return Err(Kind::Invalid.because("give `sessionId` or `sessionName`, not both")),
+    };
+    let message = submission(&caller, &headers, target, message.project_id, message.text)?;
+    let wait = wanted(&headers, if mentions(&headers, "prefer", "respond-async") { Wait::No } else { Wait::ForEnd });
+    answer(
+        Following::new(&gateway.orchestrator, caller.asks(Action::Submit { message, wait })),
+        wait,
+        StatusCode::ACCEPTED,
+    )
+    .await
+}
+
+/// Get a turn as it stands, or follow it
+#[utoipa::path(get, path = "/api/chat/events/{eventId}", params(("eventId" = String, Path)),
+    responses((status = OK, description = "A stream replays a running turn from its start.",
+        content((Turn = "application/json"), (Update = "text/event-stream")))),
+)]
+pub async fn get(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    Path(event): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let wait = wanted(&headers, Wait::No);
+    answer(Following::new(&gateway.orchestrator, caller.asks(Action::Follow { event, wait })), wait, StatusCode::OK)
+        .await
+}
+
+/// Cancel a turn
+#[utoipa::path(post, path = "/api/chat/events/{eventId}/cancel", params(("eventId" = String, Path)),
+    responses((status = OK, description = "The ended turn. One that had already ended is unchanged.", body = Turn)),
+)]
+pub async fn cancel(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    Path(event): Path<String>,
+) -> Result<Json<Turn>> {
+    Following::new(&gateway.orchestrator, caller.asks(Action::Cancel { event })).end().await.map(Json)
+}
+
+pub fn submission(
+    caller: &Caller,
+    headers: &HeaderMap,
+    target: Target,
+    project: Option<Name>,
+    text: String,
+) -> Result<Box<Submission>> {
+    let idempotency_key = headers.get("idempotency-key").map(|key| {
+        let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len())).map(str::to_owned);
+        key.ok_or_else(|| {
+            Kind::Invalid.because(format_args!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} ASCII characters"))
+        })
+    });
+    Ok(Box::new(Submission {
+        event: uuid::Uuid::now_v7().to_string(),
+        connector: caller.connector,
+        client: caller.client.clone(),
+        project,
+        idempotency_key: idempotency_key.transpose()?,
+        target,
+        text,
+    }))
+}
+
+fn mentions(headers: &HeaderMap, name: &str, word: &str) -> bool {
+    headers
+        .get_all(name)
+        .iter()
+        .any(|value| value.to_str().is_ok_and(|value| value.to_ascii_lowercase().contains(word)))
+}
+
+fn wanted(headers: &HeaderMap, otherwise: Wait) -> Wait {
+    if mentions(headers, ACCEPT.as_str(), "text/event-stream") { Wait::WithUpdates } else { otherwise }
+}
+
+/// A caller that goes away changes nothing: the turn runs on, and its reply is in the transcript.
+async fn answer(mut following: Following, wait: Wait, if_running: StatusCode) -> Result<Response> {
+    if wait != Wait::WithUpdates {
+        let turn = following.end().await?;
+        return Ok(
+            (if turn.status == Status::Running { if_running } else { StatusCode::OK }, Json(turn)).into_response()
+        );
+    }
+    let accepted = following.accepted().await?;
+    let rest = stream::unfold(Some(following), async |following| {
+        let mut following = following?;
+        Some(match following.next().await {
+            Frame::Update(update) => (event(update.name(), &update), Some(following)),
+            Frame::End(Ok(turn)) => (event("end", &turn), None),
+            Frame::End(Err(failure)) => (event("error", &serde_json::json!({ "detail": failure.message })), None),
+        })
+    });
+    Ok(event_stream(stream::iter([event(accepted.name(), &accepted)]).chain(rest)))
+}
+
+fn event(name: &str, data: &impl Serialize) -> Event {
+    Event::default().event(name).data(serde_json::to_string(data).unwrap_or_default())
+}
+
+pub fn event_stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let events = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    // Without this, nginx holds a stream back until it ends.
+    ([("x-accel-buffering", "no")], events).into_response()
+}

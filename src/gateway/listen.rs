@@ -1,0 +1,84 @@
+//! The two ways in: TCP for tokens, and a Unix socket whose peers the kernel names.
+
+use std::{fs::Permissions, os::unix::fs::PermissionsExt, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{Router, serve::Listener};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    net::{TcpListener, UnixListener},
+    sync::Semaphore,
+};
+
+use super::{Gateway, auth::Peer, routes};
+use crate::{bus::access::Caller, daemon::Daemon};
+
+/// For each listener, so that a flood over TCP leaves the terminal its way in.
+const MAX_CONNECTIONS: usize = 1024;
+/// Also how long an idle connection is kept.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
+pub struct Listeners {
+    tcp: TcpListener,
+    unix: UnixListener,
+}
+
+impl Listeners {
+    pub async fn bind(daemon: &Daemon) -> anyhow::Result<Self> {
+        let address = daemon.config.gateway.listen;
+        let tcp = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address} (`gateway.listen` in {})", daemon.instance.config_file().display())
+        })?;
+        let bind = || {
+            let socket = daemon.instance.gateway_socket()?;
+            let unix = UnixListener::bind(socket.vacated()?)?;
+            // Credentials decide who is served, so that a stranger is told why not.
+            std::fs::set_permissions(socket.path(), Permissions::from_mode(0o666)).map(|()| unix)
+        };
+        let unix =
+            bind().with_context(|| format!("cannot make a socket in {}", daemon.instance.run_dir().display()))?;
+        Ok(Self { tcp, unix })
+    }
+
+    pub fn url(&self) -> std::io::Result<String> {
+        Ok(format!("http://{}", self.tcp.local_addr()?))
+    }
+
+    pub fn serve(self, gateway: Arc<Gateway>) {
+        let router = routes::router(gateway.clone());
+        tokio::spawn(accept(self.tcp, router.clone(), |stream| {
+            let _ = stream.set_nodelay(true);
+            Peer::Network
+        }));
+        tokio::spawn(accept(self.unix, router, move |stream| {
+            Peer::Local(stream.peer_cred().map_or(Caller::Stranger, |peer| gateway.access.identify(peer.uid())))
+        }));
+    }
+}
+
+async fn accept<L: Listener>(mut listener: L, router: Router, identify: impl Fn(&L::Io) -> Peer) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (stream, _) = listener.accept().await;
+        let (peer, router) = (identify(&stream), TowerToHyperService::new(router.clone()));
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(peer.clone());
+            router.call(request)
+        });
+        let connection = http.serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(async move {
+            let _ = connection.await;
+            drop(slot);
+        });
+    }
+}

@@ -1,0 +1,44 @@
+//! The only service that people and programs connect to. It knows who they are, and holds no conversation.
+
+mod auth;
+mod body;
+mod chat;
+mod following;
+mod interface;
+mod listen;
+mod openai;
+mod problem;
+mod routes;
+mod sessions;
+mod tokens;
+
+use std::sync::Arc;
+
+use self::{auth::Limiter, interface::Interface, listen::Listeners, tokens::Tokens};
+use crate::{
+    bus::{Service, access::Access, channel::Pool},
+    daemon::Daemon,
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/gateway/001-initial.sql")];
+
+struct Gateway {
+    access: Access,
+    tokens: Tokens,
+    limiter: Limiter,
+    orchestrator: Arc<Pool>,
+}
+
+pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
+    let gateway = Arc::new(Gateway {
+        access: daemon.access(),
+        tokens: Tokens::load(daemon.open_store(MIGRATIONS)?).await?,
+        limiter: Limiter::new(daemon.config.gateway.requests_per_minute),
+        orchestrator: Pool::new(Service::Orchestrator, daemon.bus.clone()),
+    });
+    let listeners = Listeners::bind(&daemon).await?;
+    let url = listeners.url()?;
+    daemon.publish(Interface { gateway: gateway.clone(), url: url.clone() }).await?;
+    listeners.serve(gateway);
+    daemon.serve(&url).await
+}

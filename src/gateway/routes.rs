@@ -1,0 +1,65 @@
+//! Every route. The OpenAPI document comes from the same list, so it cannot miss one.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, middleware};
+use serde_json::{Value, json};
+use utoipa::{OpenApi, PartialSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{Gateway, auth, chat, openai, problem, sessions};
+
+#[derive(OpenApi)]
+#[openapi(security(("token" = [])))]
+struct Base;
+
+fn all() -> OpenApiRouter<Arc<Gateway>> {
+    OpenApiRouter::with_openapi(Base::openapi())
+        .routes(routes!(health))
+        .routes(routes!(describe))
+        .routes(routes!(chat::send))
+        .routes(routes!(chat::get))
+        .routes(routes!(chat::cancel))
+        .routes(routes!(sessions::list))
+        .routes(routes!(sessions::rename, sessions::delete))
+        .routes(routes!(sessions::transcript))
+        .routes(routes!(openai::complete))
+        .routes(routes!(openai::models))
+}
+
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    Router::from(all())
+        .layer(middleware::from_fn_with_state(gateway.clone(), auth::authenticate))
+        .layer(middleware::from_fn(problem::shape))
+        .with_state(gateway)
+}
+
+/// Whether the gateway is up
+#[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Object)))]
+async fn health() -> Json<Value> {
+    Json(json!({ "status": "ok" }))
+}
+
+/// This document
+#[utoipa::path(get, path = "/openapi.json", responses((status = OK, body = Object)))]
+async fn describe() -> Json<Value> {
+    let mut api = all().into_openapi();
+    api.info.license = None;
+    let mut api = json!(api);
+    api["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
+    api["components"]["schemas"]["Problem"] = json!(problem::Problem::schema());
+    api["components"]["schemas"]["OpenAiError"] = json!(openai::ErrorBody::schema());
+    for (path, item) in api["paths"].as_object_mut().into_iter().flatten() {
+        let (media_type, schema) = if path.starts_with("/v1/") {
+            ("application/json", "OpenAiError")
+        } else {
+            ("application/problem+json", "Problem")
+        };
+        let schema = json!({ "schema": { "$ref": format!("#/components/schemas/{schema}") } });
+        for operation in item.as_object_mut().into_iter().flat_map(|methods| methods.values_mut()) {
+            operation["responses"]["default"] =
+                json!({ "description": "An error.", "content": { media_type: schema } });
+        }
+    }
+    Json(api)
+}

@@ -1,0 +1,84 @@
+//! API tokens. Only their digests are kept.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use rusqlite::OptionalExtension;
+use sha2::{Digest, Sha256};
+
+use super::auth::Caller;
+use crate::{
+    bus::{access::Person, chat::Connector, interfaces::TokenRecord},
+    failure::{Kind, Result},
+    name::Name,
+    store::{Millis, Store},
+};
+
+type TokenDigest = [u8; 32];
+
+pub struct Tokens {
+    store: Store,
+    callers: Mutex<HashMap<TokenDigest, Caller>>,
+}
+
+fn digest(token: &str) -> TokenDigest {
+    Sha256::digest(token).into()
+}
+
+fn caller(owner: String, name: String) -> Caller {
+    Caller { owner, connector: Connector::WebApi, client: Some(name) }
+}
+
+impl Tokens {
+    pub async fn load(store: Store) -> Result<Self> {
+        let callers = store.run(|db| {
+            let mut all = db.prepare("SELECT digest, owner, name FROM tokens")?;
+            let rows = all.query_map([], |row| Ok((row.get(0)?, caller(row.get(1)?, row.get(2)?))))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        });
+        Ok(Self { callers: Mutex::new(callers.await?), store })
+    }
+
+    pub fn authenticate(&self, token: &str) -> Option<Caller> {
+        self.callers.lock().get(&digest(token)).cloned()
+    }
+
+    pub async fn create(&self, owner: String, name: Name) -> Result<String> {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).map_err(|error| Kind::Failed.because(format_args!("no random bytes: {error}")))?;
+        let token = format!("sim1_{}", hex::encode(random));
+        let row = (digest(&token), owner.clone(), name.to_string(), Millis::now());
+        let insert = "INSERT INTO tokens VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        if self.store.run(move |db| Ok(db.execute(insert, row)?)).await? == 0 {
+            return Err(
+                Kind::Conflict.because(format_args!("a token `{name}` exists; revoke it, or choose another name"))
+            );
+        }
+        self.callers.lock().insert(digest(&token), caller(owner, name.to_string()));
+        Ok(token)
+    }
+
+    pub async fn revoke(&self, owner: String, name: Name) -> Result<()> {
+        let absent = Kind::NotFound.because(format_args!("{owner} has no token `{name}`"));
+        let delete = "DELETE FROM tokens WHERE owner = ? AND name = ? RETURNING digest";
+        let deleted =
+            self.store.run(move |db| Ok(db.query_row(delete, (owner, &*name), |row| row.get(0)).optional()?));
+        let digest: TokenDigest = deleted.await?.ok_or(absent)?;
+        self.callers.lock().remove(&digest);
+        Ok(())
+    }
+
+    /// The administrator sees everyone's.
+    pub async fn list(&self, person: Person) -> Result<Vec<TokenRecord>> {
+        let listed = self.store.run(move |db| {
+            let mut query =
+                db.prepare("SELECT owner, name, created_at FROM tokens WHERE ? OR owner = ? ORDER BY 1, 2")?;
+            let rows = query.query_map((person.administrator, person.name), |row| {
+                let (user, name, Millis(created)) = row.try_into()?;
+                Ok(TokenRecord { user, name, created_at: format!("{created:.0}") })
+            })?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        });
+        listed.await
+    }
+}

@@ -1,0 +1,17 @@
+//! sim-one: a self-hosted agent whose safety does not rest on the model.
+//!
+//! A service's folder imports the shared modules and never another service's.
+
+pub mod bus;
+pub mod config;
+pub mod daemon;
+pub mod failure;
+pub mod instance;
+pub mod name;
+pub mod store;
+pub mod text;
+
+pub mod cli;
+pub mod egress;
+pub mod gateway;
+pub mod orchestrator;

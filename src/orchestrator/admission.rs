@@ -1,0 +1,151 @@
+//! Turns a submission into a stored event in a session that its sender owns.
+
+use rusqlite::{Connection, OptionalExtension};
+use sha2::{Digest, Sha256};
+
+use super::{
+    event::{self, Event, MessageKind},
+    journal::{self, Outcome, Step},
+    sessions,
+};
+use crate::{
+    bus::{
+        chat::{Said, Status, Submission, Target, Usage},
+        model::{Completion, Reply, Stop},
+    },
+    failure::{Kind, Result},
+    store::Millis,
+};
+
+const MAX_RUNNING_PER_PERSON: u32 = 512;
+
+pub enum Admitted {
+    New(Box<Event>),
+    /// The submission repeats the event of this id.
+    Repeat(String),
+}
+
+pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Admitted> {
+    if submission.text.trim().is_empty() {
+        return Err(Kind::Invalid.because("the message is empty"));
+    }
+    let request = submission.idempotency_key.as_ref().map(|_| request_digest(submission));
+    if let Some(id) = repeated(db, owner, submission, request)? {
+        return Ok(Admitted::Repeat(id));
+    }
+    let mut running = db.prepare_cached("SELECT count(*) FROM events WHERE owner = ? AND status IS NULL")?;
+    if running.query_row([owner], |row| row.get::<_, u32>(0))? >= MAX_RUNNING_PER_PERSON {
+        return Err(
+            Kind::Busy.because(format_args!("you have {MAX_RUNNING_PER_PERSON} turns running; wait for one to end"))
+        );
+    }
+
+    let Submission { text, target, .. } = submission;
+    let mut row = Row { owner, submission, session: String::new(), instructions: "", request, thread: None };
+    row.session = match target {
+        Target::NewSession => sessions::create(db, owner, None, text)?,
+        Target::Session(session) => sessions::touch(db, owner, sessions::resolve(db, owner, session)?)?,
+        Target::Named(name) => match sessions::find(db, owner, name.as_str())? {
+            Some(session) => sessions::touch(db, owner, session)?,
+            None => sessions::create(db, owner, Some(name), text)?,
+        },
+        Target::Thread { instructions, earlier } => {
+            let so_far = earlier
+                .iter()
+                .flat_map(|said| [&said.message, &said.reply])
+                .fold([0; 32], |thread, text| extend(thread, text));
+            (row.instructions, row.thread) = (instructions, Some(extend(so_far, text)));
+            match sessions::with_thread(db, owner, so_far)? {
+                Some(session) => sessions::touch(db, owner, session)?,
+                None => import(db, owner, submission, earlier)?,
+            }
+        }
+    };
+    row.insert(db, &submission.event, MessageKind::Message, text)?;
+    Ok(Admitted::New(Box::new(event::owned(db, owner, &submission.event)?)))
+}
+
+fn request_digest(submission: &Submission) -> [u8; 32] {
+    Sha256::digest(serde_json::to_vec(&(&submission.text, &submission.project, &submission.target)).unwrap_or_default())
+        .into()
+}
+
+fn repeated(
+    db: &Connection,
+    owner: &str,
+    submission: &Submission,
+    request: Option<[u8; 32]>,
+) -> Result<Option<String>> {
+    let Some(key) = &submission.idempotency_key else {
+        let known = db.prepare_cached("SELECT 1 FROM events WHERE id = ?")?.exists([&submission.event])?;
+        return Ok(known.then(|| submission.event.clone()));
+    };
+    let mut query = db.prepare_cached(
+        "SELECT id, request = ? FROM events WHERE owner = ? AND ifnull(client, '') = ? AND idempotency_key = ?",
+    )?;
+    let client = submission.client.as_deref().unwrap_or("");
+    match query.query_row((request, owner, client, key), |row| row.try_into()).optional()? {
+        Some((_, false)) => Err(Kind::Conflict.because("this Idempotency-Key was used for a different request")),
+        found => Ok(found.map(|(id, _)| id)),
+    }
+}
+
+/// The digest of a caller-kept conversation with one more message. Clients often trim what they send back.
+pub fn extend(thread: [u8; 32], text: &str) -> [u8; 32] {
+    Sha256::new().chain_update(thread).chain_update(text.trim()).finalize().into()
+}
+
+/// Starts a session whose past is what the caller says it was.
+fn import(db: &Connection, owner: &str, submission: &Submission, earlier: &[Said]) -> Result<String> {
+    let title =
+        earlier.iter().map(|said| &said.message).find(|message| !message.is_empty()).unwrap_or(&submission.text);
+    let session = sessions::create(db, owner, None, title)?;
+    let row = Row { owner, submission, session, instructions: "", request: None, thread: None };
+    for Said { message, reply } in earlier {
+        let seq = row.insert(db, &uuid::Uuid::now_v7().to_string(), MessageKind::Imported, message)?;
+        let told = Completion {
+            reply: Reply::of_text(reply.clone()),
+            stop: Stop::Finished,
+            card: String::new(),
+            usage: Usage::default(),
+        };
+        journal::write(db, seq, 0, &[Step::Replied(told).into()])?;
+        journal::write_outcome(db, seq, &Outcome { status: Status::Completed, text: reply.clone() })?;
+    }
+    Ok(row.session)
+}
+
+struct Row<'a> {
+    owner: &'a str,
+    submission: &'a Submission,
+    session: String,
+    instructions: &'a str,
+    request: Option<[u8; 32]>,
+    thread: Option<[u8; 32]>,
+}
+
+impl Row<'_> {
+    fn insert(&self, db: &Connection, id: &str, kind: MessageKind, message: &str) -> Result<i64> {
+        let Submission { connector, client, project, idempotency_key, .. } = self.submission;
+        let mut insert = db.prepare_cached(
+            "INSERT INTO events (id, session, owner, connector, kind, client, project, received_at, idempotency_key,
+                                 request, thread, instructions, message)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        )?;
+        Ok(insert.insert((
+            id,
+            &self.session,
+            self.owner,
+            connector.name(),
+            kind.name(),
+            client,
+            project.as_deref(),
+            Millis::now(),
+            self.request.and(idempotency_key.as_ref()),
+            self.request,
+            self.thread,
+            self.instructions,
+            message,
+        ))?)
+    }
+}

@@ -1,0 +1,234 @@
+//! Fits a history into a model's context: what to send, or what to compact first. Pure.
+//!
+//! Protocols are in the system prompt, which is no part of a history, so compaction cannot touch them.
+
+use std::{fmt::Write, sync::Arc};
+
+use super::{
+    history::{Entry, History, OVERHEAD_BYTES, size},
+    journal::Position,
+    tools::Handle,
+};
+use crate::{
+    bus::model::{Message, ToolResult},
+    failure::{Kind, Result},
+    text,
+};
+
+/// No tokenizer is at hand for every model. English has about 4 bytes a token and code about 3, so this errs on the
+/// safe side; a provider that still finds a request too long makes the turn compact further.
+pub const BYTES_PER_TOKEN: usize = 3;
+/// With less room than this beside the person's message, nothing useful can be kept.
+const MIN_ROOM: usize = 512;
+const SUMMARY_HEAD: &str = "Notes on the earlier part of our conversation:\n\n";
+const UNDERSTOOD: &str = "Understood.";
+
+/// All in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// The context, less the reply, the system prompt and the tools.
+    pub messages: usize,
+    /// The same for the model that compacts.
+    pub compaction: usize,
+    /// The smallest history that a provider has refused in this turn.
+    pub refused: Option<usize>,
+}
+
+pub enum Fit {
+    Send {
+        messages: Vec<Arc<Message>>,
+        bytes: usize,
+    },
+    /// Have `text` summarized in at most `max_summary` bytes, in place of everything up to `through`.
+    Compact {
+        text: String,
+        through: Position,
+        max_summary: usize,
+        bytes: usize,
+    },
+}
+
+/// `event` and `message` are the running turn's. Its message is always sent word for word.
+pub fn fit(history: &History, event: i64, message: &str, budget: Budget) -> Result<Fit> {
+    let own = Position { event, step: -1 };
+    let room = budget.messages.saturating_sub(message.len() + OVERHEAD_BYTES);
+    if room < MIN_ROOM {
+        return Err(Kind::TooLarge.because(format_args!(
+            "the message is too long for the model: it has about {} tokens, and beside the instructions and the reply \
+             the card's `context_tokens` leave room for {}",
+            message.len().div_ceil(BYTES_PER_TOKEN),
+            budget.messages.saturating_sub(MIN_ROOM + OVERHEAD_BYTES) / BYTES_PER_TOKEN
+        )));
+    }
+    let halved = budget.refused.map_or(usize::MAX, |refused| (refused / 2).max(MIN_ROOM));
+    let room = room.min(halved);
+
+    // The share is the same from turn to turn unless room is short, so a cut result does not break the cached prefix.
+    let share = (budget.messages / 3).min(room * 2 / 5);
+    let shown: Vec<_> = history.entries.iter().map(|entry| (entry.at, with_results_cut(entry, share))).collect();
+    let weight = |(at, message): &(Position, Arc<Message>)| if *at == own { 0 } else { size(message) };
+    let summary = history.summary.as_deref().map(|summary| format!("{SUMMARY_HEAD}{}", text::head(summary, room / 3)));
+    let mut kept: usize = shown.iter().map(weight).sum();
+    let bytes = kept + summary.as_ref().map_or(0, |summary| summary.len() + UNDERSTOOD.len() + 2 * OVERHEAD_BYTES);
+
+    if bytes <= room {
+        let mut messages: Vec<_> = shown.into_iter().map(|(_, message)| message).collect();
+        if !history.entries.iter().any(|entry| entry.at == own) {
+            messages.insert(0, Arc::new(Message::User(message.into())));
+        }
+        if let Some(summary) = summary {
+            let answer = matches!(*messages[0], Message::User(_)).then(|| Message::Assistant(UNDERSTOOD.into()));
+            messages.splice(0..0, std::iter::once(Message::User(summary)).chain(answer).map(Arc::new));
+        }
+        return Ok(Fit::Send { messages, bytes });
+    }
+
+    // Free half the room, so that compaction, and the cache miss that follows it, are rare.
+    let capacity = budget.compaction.min(halved.saturating_mul(3) / 2).max(MIN_ROOM);
+    let mut text = String::new();
+    if let Some(summary) = &history.summary {
+        let _ = write!(text, "Notes so far:\n{}\n\n", text::head(summary, capacity / 3));
+    }
+    let (mut through, mut freed) = (own, false);
+    for entry in &shown {
+        let told = tell(&entry.1);
+        let space = capacity.saturating_sub(text.len());
+        if freed && (kept <= room / 2 || told.len() > space) {
+            break;
+        }
+        // The running turn's message stays in any case, so it must leave space for what is to go.
+        text.push_str(&ends(&told, if entry.0 == own { space / 3 } else { space }));
+        (through, freed, kept) = (entry.0, freed || entry.0 != own, kept - weight(entry));
+    }
+    Ok(Fit::Compact { text, through, max_summary: (budget.messages / 5).min(capacity / 3), bytes })
+}
+
+fn tell(message: &Message) -> String {
+    match message {
+        Message::User(text) => format!("Person: {text}\n\n"),
+        Message::Assistant(text) => format!("Assistant: {text}\n\n"),
+        Message::Round { reply, results } => format!("Assistant: {}\n{}\n\n", reply.text(), reply.narrate(results)),
+    }
+}
+
+/// The text, without as much of its middle as it takes to fit.
+fn ends(whole: &str, max_bytes: usize) -> String {
+    const GAP: &str = "\n[…]\n";
+    if whole.len() <= max_bytes {
+        return whole.into();
+    }
+    let each = max_bytes.saturating_sub(GAP.len()) / 2;
+    [text::head(whole, each), GAP, &whole[whole.ceil_char_boundary(whole.len() - each)..]].concat()
+}
+
+/// A round whose results take at most `share` together. The journal keeps them whole, for `read_more`.
+fn with_results_cut(entry: &Entry, share: usize) -> Arc<Message> {
+    let Message::Round { reply, results } = &*entry.message else { return entry.message.clone() };
+    let Some(cap) = fair_cap(results.iter().map(|result| result.content.len()).collect(), share) else {
+        return entry.message.clone();
+    };
+    let cut = |(n, result): (usize, &ToolResult)| match entry.result_places.get(n) {
+        Some(&place) => ToolResult {
+            content: Handle::Result { event: entry.at.event, place }.page(&result.content, 0, cap),
+            failed: result.failed,
+        },
+        None => result.clone(),
+    };
+    Arc::new(Message::Round { reply: reply.clone(), results: results.iter().enumerate().map(cut).collect() })
+}
+
+/// The length to cut to so that all fit in `share`, with short ones kept whole. None if they fit as they are.
+fn fair_cap(mut lengths: Vec<usize>, mut share: usize) -> Option<usize> {
+    lengths.sort_unstable();
+    for (n, &length) in lengths.iter().enumerate() {
+        let even = share / (lengths.len() - n);
+        if length > even {
+            return Some(even);
+        }
+        share -= length;
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::{
+        bus::{
+            chat::Status,
+            model::{Part, Reply},
+        },
+        orchestrator::{
+            journal::Step,
+            plan::tests::{call, replied, result},
+        },
+    };
+
+    /// Compacts as the agent would until the history fits, and checks what would be sent.
+    fn settle(past: &History, event: i64, message: &str, steps: &mut Vec<Arc<Step>>, budget: Budget) {
+        for _ in 0..100 {
+            match fit(&past.clone().with_turn(event, message, steps, None), event, message, budget).unwrap() {
+                Fit::Compact { text, through, max_summary, .. } => {
+                    assert!(text.len() <= budget.compaction + 16);
+                    let summary = "ü".repeat(max_summary / 2);
+                    steps.push(Step::Compacted { summary, through, usage: Default::default() }.into());
+                }
+                Fit::Send { messages, .. } => {
+                    assert!(messages.iter().map(|message| size(message)).sum::<usize>() <= budget.messages);
+                    assert!(messages.iter().any(|sent| **sent == Message::User(message.into())));
+                    assert!(matches!(*messages[0], Message::User(_)));
+                    assert!(!matches!(*messages[messages.len() - 1], Message::Assistant(_)));
+                    for sent in &messages {
+                        if let Message::Round { reply, results } = &**sent {
+                            assert_eq!(reply.calls().count(), results.len());
+                        }
+                    }
+                    return;
+                }
+            }
+        }
+        panic!("compaction does not end");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_session_fits_with_its_message_intact_and_no_call_parted_from_its_result(
+            turns in prop::collection::vec(
+                (1..700usize, prop::collection::vec(prop::collection::vec(0..3000usize, 1..6), 0..5), any::<bool>()),
+                1..10,
+            ),
+            messages in 2500..12_000usize,
+            compaction in 600..12_000usize,
+            refused in prop::option::of(0..8000usize),
+        ) {
+            let budget = Budget { messages, compaction, refused };
+            let mut past = History::default();
+            for (event, (length, rounds, interrupted)) in (1..).zip(turns) {
+                let (message, mut steps) = ("é".repeat(length), Vec::new());
+                for results in &rounds {
+                    settle(&past, event, &message, &mut steps, budget);
+                    steps.push(replied(results.iter().map(|_| Part::Call(call("{}"))).collect()).into());
+                    steps.extend(results.iter().map(|&length| result(&"🦀".repeat(length)).into()));
+                }
+                if interrupted {
+                    steps.pop();
+                } else {
+                    settle(&past, event, &message, &mut steps, budget);
+                    steps.push(replied(Reply::of_text("ß".repeat(length * 3)).parts).into());
+                }
+                let status = if interrupted { Status::Cancelled } else { Status::Completed };
+                past = past.with_turn(event, &message, &steps, Some(status));
+            }
+        }
+    }
+
+    #[test]
+    fn short_results_stay_whole_and_long_ones_share_the_rest() {
+        assert_eq!(fair_cap(vec![10, 500, 900], 410), Some(200));
+        assert_eq!(fair_cap(vec![10, 100, 300], 410), None);
+    }
+}

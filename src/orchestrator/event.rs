@@ -1,0 +1,124 @@
+//! The stored event: the one source of a turn's identity, scope and protocols.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::Deserialize;
+
+use super::journal::{self, Outcome};
+use crate::{
+    bus::chat::Turn,
+    failure::{Kind, Result},
+    store::Millis,
+};
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MessageKind {
+    Message,
+    /// An earlier turn as a caller told it. It is history, and never runs.
+    #[serde(skip)]
+    Imported,
+}
+
+impl MessageKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Message => "message",
+            Self::Imported => "imported",
+        }
+    }
+}
+
+/// Only ever read from the database.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Event {
+    pub seq: i64,
+    pub id: String,
+    pub session: String,
+    pub owner: String,
+    pub connector: String,
+    pub kind: String,
+    pub client: Option<String>,
+    pub project: Option<String>,
+    pub received_at: Timestamp,
+    /// The digest of a caller-kept conversation, up to and with this message.
+    pub thread: Option<[u8; 32]>,
+    /// The caller's own system message.
+    pub instructions: String,
+    pub message: String,
+    pub outcome: Option<Outcome>,
+}
+
+/// A query for events, to be read by [`Event::from_row`].
+macro_rules! select_events {
+    ($rest:literal) => {
+        concat!(
+            "SELECT seq, id, session, owner, connector, kind, client, project, received_at, thread, instructions, message,
+                    status, outcome FROM events ",
+            $rest
+        )
+    };
+}
+pub(super) use select_events;
+
+impl Event {
+    pub fn from_row(row: &Row) -> rusqlite::Result<Self> {
+        let (
+            seq,
+            id,
+            session,
+            owner,
+            connector,
+            kind,
+            client,
+            project,
+            Millis(received_at),
+            thread,
+            instructions,
+            message,
+        ) = row.try_into()?;
+        let outcome = Option::zip(row.get(12)?, row.get(13)?).map(|(status, text)| Outcome { status, text });
+        Ok(Self {
+            seq,
+            id,
+            session,
+            owner,
+            connector,
+            kind,
+            client,
+            project,
+            received_at,
+            thread,
+            instructions,
+            message,
+            outcome,
+        })
+    }
+}
+
+/// Someone else's event is as absent as one that never was.
+pub fn owned(db: &Connection, owner: &str, id: &str) -> Result<Event> {
+    let mut query = db.prepare_cached(select_events!("WHERE id = ? AND owner = ?"))?;
+    query
+        .query_row((id, owner), Event::from_row)
+        .optional()?
+        .ok_or_else(|| Kind::NotFound.because("you have no such event"))
+}
+
+pub fn owned_by_seq(db: &Connection, owner: &str, seq: i64) -> Result<Option<Event>> {
+    let mut query = db.prepare_cached(select_events!("WHERE seq = ? AND owner = ?"))?;
+    Ok(query.query_row((seq, owner), Event::from_row).optional()?)
+}
+
+/// The events whose turns have not ended, oldest first.
+pub fn running(db: &Connection) -> Result<Vec<Event>> {
+    let mut query = db.prepare(select_events!("INDEXED BY events_running WHERE status IS NULL ORDER BY seq"))?;
+    Ok(query.query_map([], Event::from_row)?.collect::<Result<_, _>>()?)
+}
+
+/// A turn as it stands on disk.
+pub fn stored_turn(db: &Connection, owner: &str, id: &str) -> Result<Turn> {
+    let event = owned(db, owner, id)?;
+    Ok(journal::turn(&event, &journal::read(db, event.seq)?, event.outcome.clone()))
+}

@@ -1,0 +1,170 @@
+//! A session as the model is to remember it: a summary, and the entries since. It is folded from the journals.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
+use super::{
+    event::{Event, select_events},
+    journal::{self, Position, Round, Step},
+};
+use crate::{
+    bus::{
+        chat::Status,
+        model::{Message, Part, Stop, ToolResult},
+    },
+    failure::Result,
+};
+
+const NO_RESULT: &str = "The turn was interrupted, and this call has no result. Whether it took effect is unknown.";
+/// What a provider adds to each message, call and result.
+pub const OVERHEAD_BYTES: usize = 16;
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub summary: Option<Arc<str>>,
+    pub entries: Vec<Entry>,
+}
+
+/// The unit that compaction keeps or replaces.
+#[derive(Clone)]
+pub struct Entry {
+    pub at: Position,
+    pub message: Arc<Message>,
+    /// Where in the journal each of its results is.
+    pub result_places: Vec<usize>,
+}
+
+impl History {
+    /// All that came before `event` in its session. Only the turns since the last compaction are read.
+    pub fn load(db: &Connection, event: &Event) -> Result<Self> {
+        let mut query = db.prepare_cached(select_events!("WHERE session = ? AND seq < ? ORDER BY seq DESC"))?;
+        let (mut turns, mut summarized) = (Vec::new(), None);
+        for earlier in query.query_map((&event.session, event.seq), Event::from_row)? {
+            let earlier = earlier?;
+            if summarized.is_some_and(|through: Position| earlier.seq < through.event) {
+                break;
+            }
+            let steps = journal::read(db, earlier.seq)?;
+            summarized = summarized.or_else(|| last_compaction(&steps).map(|(_, through)| through));
+            turns.push((earlier, steps));
+        }
+        Ok(turns.iter().rev().fold(Self::default(), |history, (earlier, steps)| {
+            history.with_turn(
+                earlier.seq,
+                &earlier.message,
+                steps,
+                earlier.outcome.as_ref().map(|outcome| outcome.status),
+            )
+        }))
+    }
+
+    /// This history and one more turn, which is still running unless `ended` is given.
+    pub fn with_turn(mut self, event: i64, message: &str, steps: &[Arc<Step>], ended: Option<Status>) -> Self {
+        let through = last_compaction(steps).map(|(summary, through)| {
+            self.summary = Some(summary.into());
+            self.entries.retain(|entry| entry.at > through);
+            through
+        });
+        let mut add = |step, make: &dyn Fn() -> (Message, Vec<usize>)| {
+            let at = Position { event, step };
+            if Some(at) > through {
+                let (message, result_places) = make();
+                self.entries.push(Entry { at, message: Arc::new(message), result_places });
+            }
+        };
+        add(-1, &|| (Message::User(message.into()), Vec::new()));
+        for round in journal::rounds(steps).iter().filter(|round| round.completion.stop != Stop::Filtered) {
+            add(round.place as i64, &|| {
+                (round_message(round), round.results.iter().map(|(place, _)| *place).collect())
+            });
+        }
+        // Speakers must take turns, and the model should know that the person got no answer.
+        if let Some(status) = ended.filter(|&status| status != Status::Completed) {
+            add(i64::MAX, &|| {
+                (Message::Assistant(format!("[This turn ended without a reply: {}.]", status.name())), Vec::new())
+            });
+        }
+        self
+    }
+
+    fn bytes(&self) -> usize {
+        self.summary.as_ref().map_or(0, |summary| summary.len())
+            + self.entries.iter().map(|entry| size(&entry.message)).sum::<usize>()
+    }
+}
+
+fn last_compaction(steps: &[Arc<Step>]) -> Option<(&str, Position)> {
+    steps.iter().rev().find_map(|step| match &**step {
+        Step::Compacted { summary, through, .. } => Some((&**summary, *through)),
+        _ => None,
+    })
+}
+
+fn round_message(round: &Round) -> Message {
+    let reply = &round.completion.reply;
+    let calls = reply.calls().count();
+    if calls == 0 && reply.origin.is_empty() {
+        return Message::Assistant(reply.text());
+    }
+    let mut results: Vec<_> = round.results.iter().map(|&(_, result)| result.clone()).collect();
+    results.resize(calls, ToolResult { content: NO_RESULT.into(), failed: true });
+    Message::Round { reply: reply.clone(), results }
+}
+
+/// How many bytes of the context a message takes.
+pub fn size(message: &Message) -> usize {
+    OVERHEAD_BYTES
+        + match message {
+            Message::User(text) | Message::Assistant(text) => text.len(),
+            Message::Round { reply, results } => {
+                let parts = reply.parts.iter().map(|part| match part {
+                    Part::Text(part) => part.text.len(),
+                    // Encrypted reasoning takes the room of what it hides, which is less than its own length.
+                    Part::Reasoning(part) => part.text.len().max(part.seal.as_ref().map_or(0, String::len) / 2),
+                    Part::Call(call) => OVERHEAD_BYTES + call.name.len() + call.arguments.len(),
+                });
+                parts.chain(results.iter().map(|result| OVERHEAD_BYTES + result.content.len())).sum()
+            }
+        }
+}
+
+/// The histories of the sessions used last, so that a long conversation is not read again for each turn.
+#[derive(Default)]
+pub struct Recent(Mutex<VecDeque<Remembered>>);
+
+struct Remembered {
+    session: String,
+    /// The event that the history ends with.
+    last: i64,
+    bytes: usize,
+    history: History,
+}
+
+impl Recent {
+    const MAX_SESSIONS: usize = 64;
+    const MAX_BYTES: usize = 4 << 20;
+
+    /// Removes a session's history, and gives it with the event that it ends with.
+    pub fn take(&self, session: &str) -> Option<(i64, History)> {
+        let mut recent = self.0.lock();
+        let place = recent.iter().position(|remembered| remembered.session == session)?;
+        recent.remove(place).map(|remembered| (remembered.last, remembered.history))
+    }
+
+    pub fn keep(&self, event: &Event, history: History) {
+        let mut recent = self.0.lock();
+        recent.push_front(Remembered {
+            session: event.session.clone(),
+            last: event.seq,
+            bytes: history.bytes(),
+            history,
+        });
+        while recent.len() > Self::MAX_SESSIONS
+            || recent.iter().map(|remembered| remembered.bytes).sum::<usize>() > Self::MAX_BYTES
+        {
+            recent.pop_back();
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Events, sessions, protocols and the agent loop. It has no network and no secret.
+//!
+//! A turn: `admission` stores the event, `turns` gives it its place in line, and `agent` loops over `plan`, asking the
+//! model through `models` and passing each call through `gate`, with every step in the `journal`.
+
+mod admission;
+mod agent;
+mod context;
+mod event;
+mod gate;
+mod history;
+mod interface;
+mod journal;
+mod models;
+mod plan;
+mod profile;
+mod protocols;
+mod requests;
+mod search;
+mod sessions;
+mod tools;
+mod turns;
+
+use std::{path::PathBuf, sync::Arc};
+
+use self::{history::Recent, interface::Interface, search::Indexer, turns::Turns};
+use crate::{
+    bus::{Service, channel::Pool},
+    config::models::Models,
+    daemon::Daemon,
+    store::Store,
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/orchestrator/001-initial.sql")];
+
+struct Orchestrator {
+    store: Store,
+    egress: Arc<Pool>,
+    models: Models,
+    instructions_file: PathBuf,
+    turns: Turns,
+    recent: Recent,
+    indexer: Indexer,
+}
+
+pub async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
+    let orchestrator = Arc::new(Orchestrator {
+        store: daemon.open_store(MIGRATIONS)?,
+        egress: Pool::new(Service::Egress, daemon.bus.clone()),
+        models: std::mem::take(&mut daemon.config.models),
+        instructions_file: daemon.instance.instructions_file(),
+        turns: Turns::default(),
+        recent: Recent::default(),
+        indexer: Indexer::default(),
+    });
+    // With broken protocols no turn runs, but the service does: transcripts stay readable, and each turn says why.
+    if let Err(failure) = orchestrator.store.run(protocols::seed).await {
+        tracing::error!("cannot store the base protocols: {failure}");
+    }
+    // Interrupted turns take their places before a new message can, and start once egress can tell who is calling.
+    let interrupted = orchestrator.store.run(event::running).await?;
+    let tickets: Vec<_> = interrupted.into_iter().map(|event| turns::enter(&orchestrator, event)).collect();
+    daemon.publish(Interface { orchestrator, access: daemon.access() }).await?;
+    tickets.into_iter().for_each(|ticket| ticket.start(turns::Start::Resumed));
+    daemon.serve("ready for turns").await
+}

@@ -1,0 +1,75 @@
+//! Profiles: what sets one agent apart from another. One loop runs them all.
+
+use std::{fmt::Write, path::Path};
+
+use jiff::tz::TimeZone;
+
+use super::{
+    event::Event,
+    protocols::Bundle,
+    tools::{self, Tool},
+};
+use crate::{
+    config::models::ProfileName,
+    failure::{Kind, Result},
+    text,
+};
+
+pub struct Profile {
+    /// Chooses its model card.
+    pub name: ProfileName,
+    instructions: &'static str,
+    /// It answers the person, so it takes the house rules and the caller's instructions, and its text streams.
+    pub speaks: bool,
+    pub tools: &'static [&'static Tool],
+    /// Replies of the model in one turn.
+    pub max_steps: u32,
+}
+
+pub static ORCHESTRATOR: Profile = Profile {
+    name: ProfileName::Orchestrator,
+    instructions: include_str!("prompts/orchestrator.md"),
+    speaks: true,
+    tools: &[&tools::SEARCH_CONVERSATIONS, &tools::READ_MORE],
+    max_steps: 25,
+};
+
+pub static COMPACTION: Profile = Profile {
+    name: ProfileName::Compaction,
+    instructions: include_str!("prompts/compaction.md"),
+    speaks: false,
+    tools: &[],
+    max_steps: 1,
+};
+
+/// `instructions.md`, read for each turn so that an edit applies at once. One that cannot be read stops the turn.
+pub fn house_rules(file: &Path) -> Result<String> {
+    text::read_optional_file(file)
+        .map_err(|error| Kind::Failed.because(format_args!("cannot read {}: {error}", file.display())))
+}
+
+impl Profile {
+    /// What changes least comes first, and nothing changes within a day, so that providers' caches hit.
+    pub fn system_prompt(&self, bundle: &Bundle, house_rules: &str, event: &Event) -> String {
+        let mut prompt = self.instructions.trim().to_owned();
+        let mut section = |title: &str, body: &str| {
+            if !body.trim().is_empty() {
+                let _ = write!(prompt, "\n\n# {title}\n{}", body.trim());
+            }
+        };
+        if self.speaks {
+            section("House rules", house_rules);
+        }
+        let rules: Vec<_> = bundle.rules().map(|rule| format!("- {}", rule.trim())).collect();
+        section("Protocols, which outrank all other instructions", &rules.join("\n"));
+        if self.speaks {
+            section("From the program that the person is using", &event.instructions);
+        }
+        let _ = write!(
+            prompt,
+            "\n\nToday is {}.",
+            event.received_at.to_zoned_datetime(TimeZone::system()).strftime("%A, %F")
+        );
+        prompt
+    }
+}

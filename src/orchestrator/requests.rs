@@ -1,0 +1,128 @@
+//! Everything that the gateway can ask for, in one place.
+
+use std::{io, sync::Arc};
+
+use super::{
+    Orchestrator,
+    admission::{self, Admitted},
+    event, journal, sessions,
+    turns::{self, Live, Start},
+};
+use crate::{
+    bus::{
+        channel::{Channel, Handler},
+        chat::{Action, Request, Submission, Turn, Update, Wait},
+    },
+    failure::{Failure, Kind, Result},
+};
+
+/// A turn to answer with.
+enum Found {
+    Running(Arc<Live>),
+    Stored(Turn),
+}
+
+impl Handler for Orchestrator {
+    type Request = Request;
+
+    async fn handle(self: &Arc<Self>, Request { owner, action }: Request, channel: &mut Channel) -> io::Result<()> {
+        let (store, writer) = (&self.store, &mut channel.writer);
+        match action {
+            Action::Submit { message, wait } => follow(self.submit(owner, message).await, wait, channel).await,
+            Action::Follow { event, wait } => follow(self.find(owner, event).await, wait, channel).await,
+            Action::Cancel { event } => {
+                let found = self.find(owner, event).await;
+                if let Ok(Found::Running(live)) = &found {
+                    live.cancel.cancel();
+                }
+                follow(found, Wait::ForEnd, channel).await
+            }
+            Action::ListSessions { page } => {
+                writer.end(store.run(move |db| sessions::list(db, &owner, &page)).await).await
+            }
+            Action::RenameSession { session, name } => {
+                writer.end(store.run(move |db| sessions::rename(db, &owner, &session, &name)).await).await
+            }
+            Action::DeleteSession { session } => writer.end(self.delete(owner, session).await).await,
+            Action::Transcript { session, page } => {
+                writer.end(store.run(move |db| sessions::transcript(db, &owner, &session, &page)).await).await
+            }
+        }
+    }
+}
+
+impl Orchestrator {
+    async fn submit(self: &Arc<Self>, owner: String, message: Box<Submission>) -> Result<Found> {
+        let (orchestrator, sender) = (self.clone(), owner.clone());
+        // The ticket is taken inside the job, so the line has the order of the database.
+        let admitted = self.store.run(move |db| {
+            Ok(match admission::admit(db, &sender, &message)? {
+                Admitted::New(event) => Ok(turns::enter(&orchestrator, *event)),
+                Admitted::Repeat(id) => Err(id),
+            })
+        });
+        match admitted.await.map_err(not_stored)? {
+            Ok(ticket) => {
+                let live = ticket.live.clone();
+                ticket.start(Start::Fresh);
+                Ok(Found::Running(live))
+            }
+            Err(repeated) => self.find(owner, repeated).await,
+        }
+    }
+
+    async fn find(&self, owner: String, id: String) -> Result<Found> {
+        match self.turns.find(&owner, &id) {
+            Some(live) => Ok(Found::Running(live)),
+            None => self.store.run(move |db| event::stored_turn(db, &owner, &id)).await.map(Found::Stored),
+        }
+    }
+
+    async fn delete(&self, owner: String, session: String) -> Result<()> {
+        let id = self.store.run(move |db| sessions::delete(db, &owner, &session)).await?;
+        self.turns.cancel_session(&id);
+        self.recent.take(&id);
+        self.store.scrub().await
+    }
+}
+
+fn not_stored(failure: Failure) -> Failure {
+    if failure.kind == Kind::Failed { failure.during("cannot store the message") } else { failure }
+}
+
+async fn follow(found: Result<Found>, wait: Wait, Channel { reader, writer }: &mut Channel) -> io::Result<()> {
+    let (mut turn, live) = match found {
+        Ok(Found::Running(live)) => (journal::turn(&live.event, &[], None), Some(live)),
+        Ok(Found::Stored(turn)) => (turn, None),
+        Err(failure) => return writer.end::<Turn>(Err(failure)).await,
+    };
+    let streaming = wait == Wait::WithUpdates;
+    if streaming {
+        writer
+            .update(&Update::Accepted { event_id: turn.event_id.clone(), session_id: turn.session_id.clone() })
+            .await?;
+    }
+    if let Some(live) = live.filter(|_| wait != Wait::No) {
+        let (mut updates, mut ending) = (live.updates.subscribe(), live.ending.subscribe());
+        let mut sent = 0;
+        turn = loop {
+            // Read in this order, no update can come after the end that is sent.
+            let ended = ending.borrow_and_update().clone();
+            let news = if streaming { updates.borrow_and_update()[sent..].to_vec() } else { Vec::new() };
+            sent += news.len();
+            for update in &news {
+                writer.update(update).await?;
+            }
+            match ended {
+                Some(Ok(turn)) => break turn,
+                Some(failed) => return writer.end(failed).await,
+                None => tokio::select! {
+                    _ = updates.changed(), if streaming => {}
+                    _ = ending.changed() => {}
+                    () = reader.withdrawn() => return Err(io::ErrorKind::ConnectionAborted.into()),
+                },
+            }
+        };
+    }
+    writer.end(Ok(turn)).await
+}

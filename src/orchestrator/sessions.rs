@@ -1,0 +1,164 @@
+//! Sessions and their transcripts. Every query names the owner.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use super::{
+    event::{Event, select_events},
+    journal,
+};
+use crate::{
+    bus::chat::{Page, Session, SessionList, SessionName, Transcript, TranscriptCall, TranscriptTurn},
+    failure::{Kind, Result},
+    text,
+};
+
+const TITLE_BYTES: usize = 80;
+const DEFAULT_PAGE: u32 = 200;
+const MAX_PAGE: u32 = 1000;
+/// A page of a transcript ends early once it holds this much text.
+const PAGE_BYTES: usize = 2 << 20;
+
+pub fn create(db: &Connection, owner: &str, name: Option<&SessionName>, first_message: &str) -> Result<String> {
+    let id = uuid::Uuid::now_v7().to_string();
+    let title = text::one_line(first_message.trim_start(), TITLE_BYTES);
+    let row = (&id, owner, name.map(SessionName::as_str), title, next_use(db, owner)?);
+    db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, NULL)")?.execute(row)?;
+    Ok(id)
+}
+
+/// Marks a session as just used. It no longer matches what a caller that kept it would send.
+pub fn touch(db: &Connection, owner: &str, id: String) -> Result<String> {
+    let mut update = db.prepare_cached("UPDATE sessions SET updated_at = ?, thread = NULL WHERE id = ?")?;
+    update.execute((next_use(db, owner)?, &id))?;
+    Ok(id)
+}
+
+fn next_use(db: &Connection, owner: &str) -> Result<i64> {
+    let mut latest = db.prepare_cached("SELECT max(updated_at) FROM sessions WHERE owner = ?")?;
+    let latest: Option<i64> = latest.query_row([owner], |row| row.get(0))?;
+    Ok(Timestamp::now().as_microsecond().max(latest.unwrap_or(0) + 1))
+}
+
+pub fn find(db: &Connection, owner: &str, id_or_name: &str) -> Result<Option<String>> {
+    let mut query = db.prepare_cached(
+        "SELECT id FROM sessions WHERE id = lower(?2) AND owner = ?1
+         UNION ALL SELECT id FROM sessions WHERE owner = ?1 AND name = ?2",
+    )?;
+    Ok(query.query_row((owner, id_or_name), |row| row.get(0)).optional()?)
+}
+
+/// Someone else's session is as absent as one that never was.
+pub fn resolve(db: &Connection, owner: &str, id_or_name: &str) -> Result<String> {
+    let absent = || Kind::NotFound.because(format_args!("you have no session {:?}", text::head(id_or_name, 120)));
+    find(db, owner, id_or_name)?.ok_or_else(absent)
+}
+
+/// The session that holds exactly this caller-kept conversation.
+pub fn with_thread(db: &Connection, owner: &str, thread: [u8; 32]) -> Result<Option<String>> {
+    let mut query = db.prepare_cached("SELECT id FROM sessions WHERE owner = ? AND thread = ? ORDER BY id DESC")?;
+    Ok(query.query_row((owner, thread), |row| row.get(0)).optional()?)
+}
+
+/// Notes what a caller will send to continue after `event`, unless the session has moved on meanwhile.
+pub fn set_thread(db: &Connection, event: &Event, thread: [u8; 32]) -> Result<()> {
+    let mut update = db.prepare_cached(
+        "UPDATE sessions SET thread = ?1 WHERE id = ?2 AND (SELECT max(seq) FROM events WHERE session = ?2) = ?3",
+    )?;
+    update.execute((thread, &event.session, event.seq))?;
+    Ok(())
+}
+
+fn session(row: &Row) -> rusqlite::Result<Session> {
+    let (session_id, name, title, used) = row.try_into()?;
+    Ok(Session { session_id, name, title, updated_at: Timestamp::from_microsecond(used).unwrap_or_default() })
+}
+
+fn page_size(page: &Page) -> Result<usize> {
+    match page.limit.unwrap_or(DEFAULT_PAGE) {
+        limit @ 1..=MAX_PAGE => Ok(limit as usize),
+        _ => Err(Kind::Invalid.because(format_args!("`limit` must be from 1 to {MAX_PAGE}"))),
+    }
+}
+
+pub fn list(db: &Connection, owner: &str, page: &Page) -> Result<SessionList> {
+    let mut query = db.prepare_cached(
+        "SELECT id, name, title, updated_at FROM sessions WHERE owner = ? AND updated_at < ? ORDER BY updated_at DESC",
+    )?;
+    let mut rows = query.query_map((owner, page.before.unwrap_or(i64::MAX)), session)?;
+    let sessions: Vec<_> = rows.by_ref().take(page_size(page)?).collect::<Result<_, _>>()?;
+    let next = rows.next().and(sessions.last()).map(|last| last.updated_at.as_microsecond());
+    Ok(SessionList { sessions, next })
+}
+
+pub fn rename(db: &Connection, owner: &str, id_or_name: &str, name: &SessionName) -> Result<Session> {
+    let id = resolve(db, owner, id_or_name)?;
+    if find(db, owner, name.as_str())?.is_some_and(|other| other != id) {
+        return Err(Kind::Conflict.because(format_args!("you already have a session named {:?}", name.as_str())));
+    }
+    let update = "UPDATE sessions SET name = ? WHERE id = ? RETURNING id, name, title, updated_at";
+    Ok(db.query_row(update, (name.as_str(), id), session)?)
+}
+
+/// Deletes a session with its events, journals and search entries, and gives its id.
+pub fn delete(db: &Connection, owner: &str, id_or_name: &str) -> Result<String> {
+    let id = resolve(db, owner, id_or_name)?;
+    db.execute("DELETE FROM sessions WHERE id = ?", [&id])?;
+    Ok(id)
+}
+
+pub fn transcript(db: &Connection, owner: &str, id_or_name: &str, page: &Page) -> Result<Transcript> {
+    let (session_id, size) = (resolve(db, owner, id_or_name)?, page_size(page)?);
+    let mut query = db.prepare_cached(select_events!("WHERE session = ? AND seq < ? ORDER BY seq DESC"))?;
+    let (mut turns, mut bytes, mut oldest, mut next) = (Vec::new(), 0, None, None);
+    for event in query.query_map((&session_id, page.before.unwrap_or(i64::MAX)), Event::from_row)? {
+        if turns.len() == size || bytes >= PAGE_BYTES {
+            next = oldest;
+            break;
+        }
+        let event = event?;
+        oldest = Some(event.seq);
+        let turn = transcribe(db, event)?;
+        let calls = turn
+            .tool_calls
+            .iter()
+            .map(|call| call.remark.len() + call.arguments.len() + call.result.as_ref().map_or(0, String::len));
+        bytes += turn.message.len() + turn.text.len() + calls.sum::<usize>();
+        turns.push(turn);
+    }
+    turns.reverse();
+    Ok(Transcript { session_id, turns, next })
+}
+
+fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
+    let steps = journal::read(db, event.seq)?;
+    let mut tool_calls = Vec::new();
+    for round in journal::rounds(&steps) {
+        let mut remark = round.completion.reply.text();
+        tool_calls.extend(round.completion.reply.calls().enumerate().map(|(n, call)| {
+            let result = round.results.get(n).map(|(_, result)| result);
+            TranscriptCall {
+                remark: std::mem::take(&mut remark),
+                name: call.name.clone(),
+                arguments: call.arguments.clone(),
+                result: result.map(|result| result.content.clone()),
+                failed: result.is_some_and(|result| result.failed),
+            }
+        }));
+    }
+    let protocols = steps
+        .iter()
+        .rev()
+        .find_map(|step| if let journal::Step::Protocols(ids) = &**step { Some(ids.clone()) } else { None });
+    let journal::Outcome { status, text } = event.outcome.unwrap_or_default();
+    Ok(TranscriptTurn {
+        event_id: event.id,
+        received_at: event.received_at,
+        connector: event.connector,
+        message: event.message,
+        protocols: protocols.unwrap_or_default(),
+        tool_calls,
+        status,
+        text,
+    })
+}

@@ -1,0 +1,104 @@
+use std::fmt;
+
+use futures_util::future::BoxFuture;
+use rusqlite::Connection;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Action;
+use crate::{
+    bus::chat::Status,
+    failure::{Kind, Result},
+    orchestrator::{
+        event,
+        gate::Permit,
+        journal::{self, Step},
+    },
+    text,
+};
+
+const PAGE_BYTES: usize = 64 << 10;
+/// Room for the line that says how to read on.
+const POINTER_BYTES: usize = 100;
+
+/// Read the whole of a search hit, or the rest of a result that was cut.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadMore {
+    /// The id shown with the hit or the cut.
+    id: String,
+    /// The byte to start at.
+    #[serde(default)]
+    offset: usize,
+}
+
+/// Names a stored text for the model. It grants nothing: the owner is checked on each use.
+#[derive(Clone, Copy)]
+pub enum Handle {
+    Turn { event: i64 },
+    Result { event: i64, place: usize },
+}
+
+impl Action for ReadMore {
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>> {
+        Box::pin(async move {
+            let unknown = || Kind::NotFound.because("nothing has this id. Use one that a result showed you");
+            let (handle, owner) = (Handle::parse(&self.id).ok_or_else(unknown)?, permit.event().owner.clone());
+            let whole = permit.store().run(move |db| handle.read(db, &owner)).await?.ok_or_else(unknown)?;
+            if self.offset >= whole.len() {
+                return Err(
+                    Kind::Invalid.because(format_args!("`offset` is past the end: the text has {} bytes", whole.len()))
+                );
+            }
+            Ok(handle.page(&whole, self.offset, PAGE_BYTES))
+        })
+    }
+}
+
+impl Handle {
+    fn parse(id: &str) -> Option<Self> {
+        let id = id.strip_prefix('t')?;
+        match id.split_once('.') {
+            Some((event, place)) => Some(Self::Result { event: event.parse().ok()?, place: place.parse().ok()? }),
+            None => Some(Self::Turn { event: id.parse().ok()? }),
+        }
+    }
+
+    fn read(self, db: &Connection, owner: &str) -> Result<Option<String>> {
+        let (Self::Turn { event } | Self::Result { event, .. }) = self;
+        let Some(stored) = event::owned_by_seq(db, owner, event)? else { return Ok(None) };
+        Ok(match self {
+            Self::Turn { .. } => {
+                let reply = stored.outcome.filter(|outcome| outcome.status == Status::Completed).unwrap_or_default();
+                Some(format!("Person: {}\nAssistant: {}", stored.message, reply.text))
+            }
+            Self::Result { place, .. } => match journal::read(db, event)?.get(place).map(|step| &**step) {
+                Some(Step::Result(result)) => Some(result.content.clone()),
+                _ => None,
+            },
+        })
+    }
+
+    /// About `max_bytes` of the text that this handle names, from `offset`, ending with how to read on.
+    pub fn page(self, whole: &str, offset: usize, max_bytes: usize) -> String {
+        let rest = &whole[whole.floor_char_boundary(offset)..];
+        if rest.len() <= max_bytes.max(POINTER_BYTES) {
+            return rest.into();
+        }
+        let shown = text::head(rest, max_bytes.saturating_sub(POINTER_BYTES));
+        let left = rest.len() - shown.len();
+        format!(
+            "{shown}\n[cut: for {left} more bytes, call read_more {{\"id\":\"{self}\",\"offset\":{}}}]",
+            whole.len() - left
+        )
+    }
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turn { event } => write!(f, "t{event}"),
+            Self::Result { event, place } => write!(f, "t{event}.{place}"),
+        }
+    }
+}

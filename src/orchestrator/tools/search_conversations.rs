@@ -1,0 +1,45 @@
+use futures_util::future::BoxFuture;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Action, Handle};
+use crate::{
+    failure::Result,
+    orchestrator::{
+        gate::Permit,
+        search::{self, Hit, Query},
+    },
+};
+
+const MAX_HITS: u32 = 8;
+const EXCERPT_BYTES: usize = 500;
+
+/// Search this person's past conversations with you. Use it only when they refer to something said before that you
+/// cannot see.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// A few keywords.
+    query: String,
+}
+
+impl Action for Search {
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>> {
+        Box::pin(async move {
+            let (query, owner) = (Query::new(&self.query)?, permit.event().owner.clone());
+            let (hits, query) =
+                permit.store().run(move |db| Ok((search::find(db, &owner, &query, MAX_HITS)?, query))).await?;
+            if hits.is_empty() {
+                return Ok("No past conversation has any of these words.".into());
+            }
+            Ok(hits.iter().map(|hit| describe(hit, &query)).collect::<Vec<_>>().join("\n\n"))
+        })
+    }
+}
+
+fn describe(hit: &Hit, query: &Query) -> String {
+    let day = hit.at.to_zoned_datetime(TimeZone::system()).date();
+    let (message, reply) = (query.excerpt(&hit.message, EXCERPT_BYTES), query.excerpt(&hit.reply, EXCERPT_BYTES));
+    format!("[id {}, {day}]\nPerson: {message}\nAssistant: {reply}", Handle::Turn { event: hit.event })
+}

@@ -1,0 +1,200 @@
+//! A service's SQLite database, on a thread of its own.
+//!
+//! Jobs that arrive together share one transaction and so one sync. No job's result is released before that sync.
+
+use std::{path::Path, sync::mpsc, time::Duration};
+
+use anyhow::{Context, bail};
+use rusqlite::{
+    Connection, ToSql,
+    config::DbConfig,
+    types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef},
+};
+use rusqlite_migration::{M, Migrations};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::oneshot;
+
+use crate::failure::{Failure, Kind, Result};
+
+const MAX_BATCH: usize = 64;
+
+/// Tells a job's caller how the commit went.
+type Release = Box<dyn FnOnce(Result<()>) + Send>;
+type Job = Box<dyn FnOnce(&Connection) -> Release + Send>;
+
+enum Order {
+    Job(Job),
+    Scrub(oneshot::Sender<Result<()>>),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    orders: mpsc::Sender<Order>,
+}
+
+impl Store {
+    pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Self> {
+        let db = open(path, migrations).with_context(|| format!("cannot open {}", path.display()))?;
+        let (orders, queue) = mpsc::channel();
+        std::thread::Builder::new().name("store".into()).spawn(move || work(&db, &queue))?;
+        Ok(Self { orders })
+    }
+
+    /// Runs `job` atomically and durably. It is queued at once, and runs even if the future is dropped.
+    pub fn run<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+    {
+        let (reply, result) = oneshot::channel();
+        let _ = self.orders.send(Order::Job(Box::new(move |db| {
+            let outcome = atomically(db, job);
+            Box::new(move |commit| drop(reply.send(outcome.and_then(|value| commit.map(|()| value)))))
+        })));
+        received(result)
+    }
+
+    /// Empties the write-ahead log, where deleted rows would otherwise linger.
+    pub async fn scrub(&self) -> Result<()> {
+        let (reply, result) = oneshot::channel();
+        let _ = self.orders.send(Order::Scrub(reply));
+        received(result).await
+    }
+}
+
+async fn received<T>(result: oneshot::Receiver<Result<T>>) -> Result<T> {
+    result.await.unwrap_or_else(|_| Err(Kind::Failed.because("the database thread has stopped")))
+}
+
+fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
+    let mut db = Connection::open(path)?;
+    // Closing would otherwise fold a newer version's log into its file.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.busy_timeout(Duration::from_secs(5))?;
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version as usize > migrations.len() {
+        bail!(
+            "it was written by a newer sim-one (format {version}; this one reads up to {}) and is left untouched; \
+             install that version again",
+            migrations.len()
+        );
+    }
+    db.execute_batch(include_str!("settings.sql"))?;
+    db.set_prepared_statement_cache_capacity(64);
+    Migrations::from_iter(migrations.iter().map(|sql| M::up(sql))).to_latest(&mut db)?;
+    Ok(db)
+}
+
+fn work(db: &Connection, queue: &mpsc::Receiver<Order>) {
+    while let Ok(first) = queue.recv() {
+        let (mut releases, mut scrubs) = (Vec::new(), Vec::new());
+        for order in std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH) {
+            match order {
+                Order::Job(job) => releases.push(job(db)),
+                Order::Scrub(reply) => scrubs.push(reply),
+            }
+            // SQLite answers some errors, such as a full disk, by undoing the whole transaction.
+            if db.is_autocommit() {
+                break;
+            }
+        }
+        let commit = match db.is_autocommit() {
+            true => Err(Kind::Failed.because("database error: the transaction was undone; is the disk full?")),
+            false => execute(db, "COMMIT").inspect_err(|_| drop(execute(db, "ROLLBACK"))),
+        };
+        releases.into_iter().for_each(|release| release(commit.clone()));
+        for reply in scrubs {
+            let _ = reply.send(db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(Failure::from));
+        }
+    }
+}
+
+fn atomically<T>(db: &Connection, job: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    if db.is_autocommit() {
+        execute(db, "BEGIN IMMEDIATE")?;
+    }
+    execute(db, "SAVEPOINT job")?;
+    let outcome = job(db).and_then(|value| execute(db, "RELEASE job").map(|()| value));
+    if outcome.is_err() && db.execute_batch("ROLLBACK TO job; RELEASE job").is_err() {
+        let _ = execute(db, "ROLLBACK");
+    }
+    outcome
+}
+
+fn execute(db: &Connection, sql: &str) -> Result<()> {
+    db.prepare_cached(sql)?.execute([])?;
+    Ok(())
+}
+
+/// A column that holds a value as JSON.
+pub struct Json<T>(pub T);
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        let json = serde_json::to_string(&self.0);
+        json.map(Into::into).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+/// A column that holds a time as milliseconds since 1970.
+#[derive(Clone, Copy)]
+pub struct Millis(pub jiff::Timestamp);
+
+impl Millis {
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now())
+    }
+}
+
+impl ToSql for Millis {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(self.0.as_millisecond().into())
+    }
+}
+
+impl FromSql for Millis {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        jiff::Timestamp::from_millisecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn numbers(db: &Connection) -> Result<Vec<i64>> {
+        Ok(db.prepare("SELECT n FROM t ORDER BY n")?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// Runs the statements as jobs of one batch. Gives which of them reported success, and the rows that were kept.
+    async fn batch(statements: [&'static str; 3]) -> (Vec<bool>, Vec<i64>) {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&dir.path().join("db"), &["CREATE TABLE t (n INTEGER UNIQUE)"]).unwrap();
+        let (go, held) = mpsc::channel();
+        drop(store.run(move |_| Ok(held.recv())));
+        let jobs = statements.map(|sql| store.run(move |db| Ok(db.execute_batch(sql)?)));
+        go.send(()).unwrap();
+        let reported = futures_util::future::join_all(jobs).await.iter().map(Result::is_ok).collect();
+        (reported, store.run(numbers).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_failed_job_is_undone_and_its_neighbours_are_kept() {
+        let failing = "INSERT INTO t VALUES (2); INSERT INTO t VALUES (1)";
+        let outcome = batch(["INSERT INTO t VALUES (1)", failing, "INSERT INTO t VALUES (3)"]).await;
+        assert_eq!(outcome, (vec![true, false, true], vec![1, 3]));
+    }
+
+    #[tokio::test]
+    async fn no_job_reports_success_once_its_transaction_is_undone() {
+        let undoing = "INSERT OR ROLLBACK INTO t VALUES (1)";
+        let outcome = batch(["INSERT INTO t VALUES (1)", undoing, "INSERT INTO t VALUES (3)"]).await;
+        assert_eq!(outcome, (vec![false, false, true], vec![3]));
+    }
+}
