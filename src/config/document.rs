@@ -23,8 +23,11 @@ impl Document<'_> {
             self.mistake(span, line.split_once('=').map_or("", |(key, _)| key.trim()), error.message())
         })?;
         serde_path_to_error::deserialize(table).map_err(|error| {
+            let span = error.inner().span().unwrap_or_default();
+            // The path has `?` for a key that could not be read, and a step of its own for a spanned value.
             let key = error.path().to_string().replace(".$__serde_spanned_private_value", "");
-            self.mistake(error.inner().span().unwrap_or_default(), key.trim_matches('.'), error.inner().message())
+            let key = key.replace('?', self.text.get(span.clone()).unwrap_or("?"));
+            self.mistake(span, key.trim_matches('.'), error.inner().message())
         })
     }
 

@@ -1,20 +1,23 @@
 //! A request's JSON body, within limits of size and time.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use axum::{
-    body::HttpBody,
+    body::{Body, HttpBody},
     extract::{FromRequest, Request},
 };
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 use crate::{
     bus::chat::MAX_BODY_BYTES,
-    failure::{Failure, Kind},
+    failure::{Failure, Kind, Result},
     text,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const LINGER: Duration = Duration::from_secs(2);
 
 /// `Content-Type` is not checked: a browser sends no token unasked, so a form post gains nothing.
 pub struct JsonBody<T>(pub T);
@@ -22,22 +25,34 @@ pub struct JsonBody<T>(pub T);
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let too_large = || Kind::TooLarge.because(format_args!("the body is larger than {MAX_BODY_BYTES} bytes"));
-        let invalid = |error: &dyn std::fmt::Display| Kind::Invalid.because(format_args!("invalid body: {error}"));
-        let body = request.into_body();
-        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
-        }
-        let read = tokio::time::timeout(TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await;
-        let bytes = read.map_err(|_| invalid(&"it took more than a minute to arrive"))?.map_err(|_| too_large())?;
-        let json = text::read(&bytes[..], MAX_BODY_BYTES).map_err(|error| invalid(&error))?;
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let read = timeout(TIMEOUT, read(request.into_body())).await;
+        let bytes = read.map_err(|_| invalid("it took more than a minute to arrive"))??;
+        let json = text::read(&bytes[..], MAX_BODY_BYTES).map_err(invalid)?;
         if !json.trim_start().starts_with('{') {
-            return Err(invalid(&"expected a JSON object"));
+            return Err(invalid("expected a JSON object"));
         }
         let mut parser = serde_json::Deserializer::from_str(&json);
-        let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| invalid(&error))?;
-        parser.end().map_err(|error| invalid(&error))?;
+        let value = serde_path_to_error::deserialize(&mut parser).map_err(invalid)?;
+        parser.end().map_err(invalid)?;
         Ok(Self(value))
     }
+}
+
+fn invalid(error: impl Display) -> Failure {
+    Kind::Invalid.because(format_args!("invalid body: {error}"))
+}
+
+async fn read(body: Body) -> Result<Vec<u8>> {
+    let declared = body.size_hint().lower();
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while declared.max(bytes.len() as u64) <= MAX_BODY_BYTES as u64 {
+        match chunks.next().await {
+            Some(chunk) => bytes.extend_from_slice(&chunk.map_err(invalid)?),
+            None => return Ok(bytes),
+        }
+    }
+    // Most clients read no answer until they have sent everything, and would see only a broken connection.
+    tokio::spawn(timeout(LINGER, chunks.all(|chunk| std::future::ready(chunk.is_ok()))));
+    Err(Kind::TooLarge.because(format_args!("the body is larger than {MAX_BODY_BYTES} bytes")))
 }

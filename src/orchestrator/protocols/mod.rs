@@ -4,7 +4,7 @@ mod file;
 
 use std::num::NonZeroU32;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, Row};
 
 use self::file::{Clause, Protocol};
 use super::event::{Event, MessageKind};
@@ -29,28 +29,29 @@ struct Loaded {
     clauses: Vec<Clause>,
 }
 
+impl Loaded {
+    fn from_row(row: &Row) -> Result<Self> {
+        let id: String = row.get(0)?;
+        let damaged = |error| Kind::Failed.because(format_args!("protocol `{id}` is damaged: {error}"));
+        let (Json(rules), Json(clauses)) = (row.get(1).map_err(damaged)?, row.get(2).map_err(damaged)?);
+        Ok(Self { id, rules, clauses })
+    }
+}
+
 impl Bundle {
     pub fn load(db: &Connection, event: &Event) -> Result<Self> {
         Self::select(db, event).map_err(|failure| failure.during("cannot load the protocols, so no model was asked"))
     }
 
     fn select(db: &Connection, event: &Event) -> Result<Self> {
-        check(db)?;
+        check_base(db)?;
         let mut matching = db.prepare_cached(
             "SELECT id, rules, clauses FROM protocols
              WHERE user IN ('', ?) AND project IN ('', ?) AND client IN ('', ?) AND connector IN ('', ?) AND kind IN ('', ?)
              ORDER BY base DESC, priority DESC, id",
         )?;
         let selectors = (&event.owner, &event.project, &event.client, &event.connector, &event.kind);
-        let mut rows = matching.query(selectors)?;
-        let mut protocols = Vec::new();
-        while let Some(row) = rows.next()? {
-            let id: String = row.get(0)?;
-            let damaged = |error| Kind::Failed.because(format_args!("protocol `{id}` is damaged: {error}"));
-            let (Json(rules), Json(clauses)) = (row.get(1).map_err(damaged)?, row.get(2).map_err(damaged)?);
-            protocols.push(Loaded { id, rules, clauses });
-        }
-        Ok(Self { protocols })
+        Ok(Self { protocols: matching.query_and_then(selectors, Loaded::from_row)?.collect::<Result<_>>()? })
     }
 
     pub fn ids(&self) -> Vec<String> {
@@ -79,8 +80,15 @@ impl Bundle {
     }
 }
 
-/// An emptied store must not pass for one in which nothing matches.
+/// Whether every stored protocol can be loaded.
 pub fn check(db: &Connection) -> Result<()> {
+    check_base(db)?;
+    let mut all = db.prepare("SELECT id, rules, clauses FROM protocols")?;
+    all.query_and_then([], Loaded::from_row)?.try_for_each(|loaded| loaded.map(drop))
+}
+
+/// An emptied store must not pass for one in which nothing matches.
+fn check_base(db: &Connection) -> Result<()> {
     let stored: u32 =
         db.prepare_cached("SELECT count(*) FROM protocols WHERE base")?.query_row([], |row| row.get(0))?;
     if stored as usize != BASE.len() {

@@ -24,10 +24,12 @@ pub trait Action: Send {
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>>;
 }
 
+type InvalidArguments = serde_path_to_error::Error<serde_json::Error>;
+
 pub struct Tool {
     pub name: &'static str,
     schema: fn() -> Value,
-    action: fn(Value) -> Result<Box<dyn Action>, serde_path_to_error::Error<serde_json::Error>>,
+    action: fn(Value) -> Result<Box<dyn Action>, InvalidArguments>,
     spec: OnceLock<(Arc<ToolSpec>, usize)>,
 }
 
