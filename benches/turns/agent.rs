@@ -1,0 +1,135 @@
+//! An agent under test, ours or the peer: how to start it, send it a turn and weigh it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{sys::signal::Signal, unistd::Pid};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::io::AsyncBufReadExt;
+
+use crate::model::REPLY;
+
+pub struct Agent {
+    /// The peer's program. None for sim-one.
+    peer: Option<PathBuf>,
+    home: TempDir,
+    url: String,
+    token: String,
+    process: Option<Child>,
+    client: reqwest::Client,
+}
+
+impl Agent {
+    pub async fn new(peer: Option<PathBuf>, model_url: &str) -> Result<Self> {
+        // Not /tmp, which is often in memory, where a sync costs nothing.
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let (file, template) = match peer {
+            None => ("config.toml", include_str!("sim-one.toml")),
+            Some(_) => (".zeroclaw/config.toml", include_str!("zeroclaw.toml")),
+        };
+        let file = home.path().join(file);
+        fs::create_dir_all(file.parent().context("no parent")?)?;
+        fs::write(file, template.replace("MODEL_URL", model_url).replace("3940", &port.to_string()))?;
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        let mut agent =
+            Self { peer, home, url: format!("http://127.0.0.1:{port}"), token: "bench".into(), process: None, client };
+        agent.restart().await?;
+        if agent.peer.is_none() {
+            agent.token = agent.command(&["token", "create", "bench"])?.trim().into();
+        }
+        Ok(agent)
+    }
+
+    /// Gives the time from the start of the program until it can take a turn.
+    pub async fn restart(&mut self) -> Result<Duration> {
+        self.stop();
+        let started = Instant::now();
+        let mut command = match &self.peer {
+            None => Command::new(env!("CARGO_BIN_EXE_sim-one")),
+            Some(program) => Command::new(program),
+        };
+        command.env("SIM_ONE_ROOT", self.home.path()).env("HOME", self.home.path()).stderr(Stdio::null());
+        match self.peer {
+            None => command.arg("up").stdout(Stdio::piped()),
+            Some(_) => command.arg("daemon").stdout(Stdio::null()),
+        };
+        if let Some(stdout) = self.process.insert(command.spawn()?).stdout.take() {
+            let line =
+                tokio::io::BufReader::new(tokio::process::ChildStdout::from_std(stdout)?).lines().next_line().await?;
+            ensure!(line.is_some_and(|line| line.starts_with("ready")), "sim-one did not start");
+        }
+        while self.client.get(format!("{}/health", self.url)).send().await.is_err() {
+            ensure!(started.elapsed() < Duration::from_secs(30), "no answer from /health");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        Ok(started.elapsed())
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Result<String> {
+        let output = Command::new(env!("CARGO_BIN_EXE_sim-one"))
+            .env("SIM_ONE_ROOT", self.home.path())
+            .args(arguments)
+            .output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// Times a request down to the last byte of its answer, which must hold the model's reply.
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Duration> {
+        let request = self.client.post(format!("{}{path}", self.url)).bearer_auth(&self.token).json(body);
+        let started = Instant::now();
+        let answer = request.send().await?.text().await?;
+        let took = started.elapsed();
+        ensure!(answer.contains(REPLY), "not the model's reply: {answer}");
+        Ok(took)
+    }
+
+    /// One turn in a new conversation.
+    pub async fn turn(&self) -> Result<Duration> {
+        match self.peer {
+            None => self.post("/api/chat/events", &json!({ "text": "hello" })).await,
+            Some(_) => self.post("/webhook", &json!({ "message": "hello" })).await,
+        }
+    }
+
+    /// The proportional set size in MiB of the services, and of all its processes.
+    pub fn memory(&self) -> Result<(f64, f64)> {
+        let root = self.process.as_ref().context("not running")?.id().to_string();
+        let children = fs::read_to_string(format!("/proc/{root}/task/{root}/children"))?;
+        let (mut services, mut all) = (0.0, 0.0);
+        for pid in children.split_whitespace().chain([&*root]) {
+            let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+            let kib = rollup
+                .lines()
+                .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next())
+                .context("no Pss")?;
+            let mib = kib.parse::<f64>()? / 1024.0;
+            let program = fs::read_link(format!("/proc/{pid}/exe"))?;
+            if self.peer.is_some() || program == Path::new(env!("CARGO_BIN_EXE_sim-oned")) {
+                services += mib;
+            }
+            all += mib;
+        }
+        Ok((services, all))
+    }
+
+    fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = nix::sys::signal::kill(Pid::from_raw(process.id().cast_signed()), Signal::SIGTERM);
+            let _ = process.wait();
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,144 @@
+//! Times whole turns against a model that answers at once, beside ZeroClaw if it is given.
+//!
+//!     cargo bench --bench turns -- [--zeroclaw PROGRAM]
+
+mod agent;
+mod model;
+
+use std::{
+    path::PathBuf,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use self::{agent::Agent, model::Model};
+
+/// The agents take turns, round by round, so that a machine that drifts affects both alike.
+const ROUNDS: usize = 5;
+
+#[derive(Parser)]
+struct Arguments {
+    #[arg(long, value_name = "PROGRAM")]
+    zeroclaw: Option<PathBuf>,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Default)]
+struct Samples {
+    starts: Vec<Duration>,
+    turns: Vec<Duration>,
+    bursts: Vec<Duration>,
+    request_bytes: usize,
+    idle: (f64, f64),
+}
+
+const BURST: usize = 400;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let model = model::start()?;
+    let mut agents = vec![(Agent::new(None, &model.url).await?, Samples::default())];
+    if let Some(program) = Arguments::parse().zeroclaw {
+        agents.push((Agent::new(Some(program), &model.url).await?, Samples::default()));
+    }
+    for (agent, samples) in &mut agents {
+        for _ in 0..ROUNDS {
+            samples.starts.push(agent.restart().await?);
+        }
+        agent.turn().await?;
+        samples.request_bytes = model.last_request_bytes.load(Relaxed);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        samples.idle = agent.memory()?;
+    }
+    for _ in 0..ROUNDS {
+        for (agent, samples) in &mut agents {
+            samples.turns.extend(repeat(200, || agent.turn()).await?);
+            samples.bursts.push(burst(agent, &model, BURST).await?);
+        }
+    }
+
+    println!("| Measure | sim-one | ZeroClaw | Ratio |\n|---|---|---|---|");
+    let compare = |name: &str, measure: &dyn Fn(&Samples) -> f64| {
+        row(name, measure(&agents[0].1), agents.get(1).map(|(_, samples)| measure(samples)));
+    };
+    compare("turn, median, ms", &|samples| percentile(&samples.turns, 50));
+    compare("turn, p95, ms", &|samples| percentile(&samples.turns, 95));
+    compare("turns a second, 16 at once", &|samples| BURST as f64 * 1000.0 / percentile(&samples.bursts, 50));
+    compare("start to ready, ms", &|samples| percentile(&samples.starts, 50));
+    compare("first model request, bytes", &|samples| samples.request_bytes as f64);
+    compare("idle PSS of the services, MiB", &|samples| samples.idle.0);
+    compare("the same with `up` and its bus, MiB", &|samples| samples.idle.1);
+    let (ours, samples) = &agents[0];
+    println!("\n| Measure | sim-one | Against | Ratio |\n|---|---|---|---|");
+    alone(ours, &model, samples).await
+}
+
+/// What has no counterpart in the peer, each against our own simplest case.
+async fn alone(ours: &Agent, model: &Model, samples: &Samples) -> Result<()> {
+    burst(ours, model, 10_000 - samples.turns.len() - ROUNDS * BURST).await?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    row("PSS after 10,000 turns against idle, MiB", ours.memory()?.0, Some(samples.idle.0));
+
+    let say = async |session: String, text: &str| {
+        ours.post("/api/chat/events", &json!({ "text": text, "sessionName": session })).await
+    };
+    let (mut early, mut late) = (Vec::new(), Vec::new());
+    for round in 0..ROUNDS {
+        let turns =
+            repeat(205, || say(format!("long {round}"), "And what does that mean for the code that I showed you?"))
+                .await?;
+        early.extend(&turns[5..15]);
+        late.extend(&turns[195..]);
+    }
+    row("turn 200 against turn 10, ms", percentile(&late, 50), Some(percentile(&early, 50)));
+
+    let plain = Some(percentile(&samples.turns, 50));
+    let against_plain = |name: &str, times: Vec<Duration>| {
+        row(&format!("{name} against a plain turn, ms"), percentile(&times, 50), plain)
+    };
+    let page = "Each of these sentences stands for about ten tokens. ".repeat(75);
+    repeat(100, || say("heavy".into(), &page)).await?;
+    against_plain("100,000 tokens of history", repeat(50, || say("heavy".into(), "hello")).await?);
+    for (name, stream) in [("`/v1/chat/completions`", false), ("the same, streamed", true)] {
+        let body =
+            json!({ "model": "sim-one", "stream": stream, "messages": [{ "role": "user", "content": "hello" }] });
+        against_plain(name, repeat(200, || ours.post("/v1/chat/completions", &body)).await?);
+    }
+    let ask = async || {
+        let started = Instant::now();
+        ours.command(&["ask", "hello"]).map(|_| started.elapsed())
+    };
+    against_plain("`sim-one ask`", repeat(100, ask).await?);
+    Ok(())
+}
+
+async fn repeat<F: Future<Output = Result<Duration>>>(count: usize, turn: impl Fn() -> F) -> Result<Vec<Duration>> {
+    stream::iter(0..count).then(|_| turn()).try_collect().await
+}
+
+async fn burst(agent: &Agent, model: &Model, count: usize) -> Result<Duration> {
+    let (calls, started) = (model.calls.load(Relaxed), Instant::now());
+    stream::iter(0..count).map(|_| agent.turn()).buffer_unordered(16).try_collect::<Vec<_>>().await?;
+    ensure!(model.calls.load(Relaxed) - calls >= count, "a turn was answered without the model");
+    Ok(started.elapsed())
+}
+
+/// In milliseconds.
+fn percentile(times: &[Duration], percent: usize) -> f64 {
+    let mut sorted = times.to_vec();
+    sorted.sort();
+    sorted[sorted.len() * percent / 100].as_secs_f64() * 1000.0
+}
+
+fn row(name: &str, ours: f64, other: Option<f64>) {
+    let figure = |value: f64| if value < 100.0 { format!("{value:.2}") } else { format!("{value:.0}") };
+    let (other, ratio) = other.map(|other| (figure(other), figure(ours / other))).unwrap_or_default();
+    println!("| {name} | {} | {other} | {ratio} |", figure(ours));
+}
