@@ -54,7 +54,7 @@ pub fn run_private_bus() -> ExitCode {
     exit("bus", outcome)
 }
 
-fn exit(process: &str, outcome: Result<()>) -> ExitCode {
+pub fn exit(process: &str, outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("sim-one {process}: {}", text::printable(&format!("{error:#}")));
     ExitCode::FAILURE

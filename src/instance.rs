@@ -58,6 +58,19 @@ impl Instance {
         }
     }
 
+    /// Every folder of config, state or sockets, by its real path.
+    pub fn private_dirs(&self) -> Vec<PathBuf> {
+        let dirs = match self {
+            Self::Rootless(root) => vec![root.clone()],
+            Self::System => Service::ALL
+                .map(|service| self.state_dir(service))
+                .into_iter()
+                .chain([self.config_dir().into(), self.run_dir()])
+                .collect(),
+        };
+        dirs.into_iter().map(|dir| dir.canonicalize().unwrap_or(dir)).collect()
+    }
+
     pub fn gateway_socket(&self) -> io::Result<SocketPath> {
         self.socket("gateway.sock")
     }

@@ -3,6 +3,7 @@
 //! A service's folder imports the shared modules and never another service's.
 
 pub mod bus;
+pub mod caches;
 pub mod config;
 pub mod daemon;
 pub mod failure;
@@ -11,7 +12,9 @@ pub mod name;
 pub mod store;
 pub mod text;
 
+pub mod approval;
 pub mod cli;
 pub mod egress;
 pub mod gateway;
 pub mod orchestrator;
+pub mod sandbox;

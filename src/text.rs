@@ -67,6 +67,11 @@ pub fn one_line(text: &str, max_bytes: usize) -> String {
     if start.len() < text.len() { line + "…" } else { line }
 }
 
+/// `1 file`, `2 files`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,10 @@
 //! Who may call which bus method. A method without a row here cannot be called.
 
+use futures_util::future::join_all;
 use nix::unistd::{Group, Uid, User};
 use zbus::{fdo::DBusProxy, message::Header, names::BusName};
 
-use super::Service::{self, Egress, Gateway, Orchestrator};
+use super::Service::{self, Approval, Egress, Gateway, Orchestrator, Sandbox};
 use crate::{
     failure::{Kind, Result},
     instance::Instance,
@@ -28,7 +29,22 @@ const METHODS: &[(Service, &str, Who)] = &[
     (Orchestrator, "ListProtocols", Who::People),
     (Orchestrator, "AddProtocol", Who::Administrators),
     (Orchestrator, "RemoveProtocol", Who::Administrators),
+    (Approval, "Status", Who::People),
+    (Approval, "OpenChannel", Who::Only(Sandbox)),
+    (Approval, "OpenChannel", Who::Only(Egress)),
+    (Approval, "ListApprovals", Who::People),
+    (Approval, "ShowApproval", Who::People),
+    (Approval, "Decide", Who::People),
+    (Approval, "ListGrants", Who::People),
+    (Approval, "AddGrant", Who::People),
+    (Approval, "RevokeGrant", Who::People),
+    (Approval, "ListAudit", Who::People),
+    (Approval, "VerifyAudit", Who::People),
+    (Sandbox, "Status", Who::People),
+    (Sandbox, "OpenChannel", Who::People),
+    (Sandbox, "OpenChannel", Who::Only(Orchestrator)),
     (Egress, "Status", Who::People),
+    (Egress, "OpenDownloads", Who::Only(Sandbox)),
     (Egress, "OpenChannel", Who::Only(Orchestrator)),
     (Egress, "Usage", Who::People),
     (Egress, "SetSecret", Who::Administrators),
@@ -67,17 +83,21 @@ impl Access {
         let method = call.member().map_or("", |member| member.as_str());
         let sender = call.sender().ok_or_else(|| Kind::Forbidden.because("the call has no sender"))?;
         let daemon = DBusProxy::builder(&self.bus).cache_properties(zbus::proxy::CacheProperties::No).build().await?;
-        let mut caller = self.identify(daemon.get_connection_unix_user(sender.clone().into()).await?);
         // Without separate users, only the name that it holds tells a service from the person who runs it.
-        if self.rootless && caller != Caller::Stranger {
-            for service in Service::ALL.into_iter().filter(|&service| service != self.service) {
-                let owner = daemon.get_name_owner(BusName::try_from(service.bus_name())?).await;
-                if owner.is_ok_and(|owner| owner == *sender) {
-                    caller = Caller::Service(service);
-                    break;
-                }
-            }
-        }
+        let daemon = &daemon;
+        let holds = |service: Service| async move {
+            let owner = daemon.get_name_owner(BusName::try_from(service.bus_name()).ok()?).await.ok()?;
+            (owner == *sender).then_some(service)
+        };
+        let services = if self.rootless { Service::ALL.to_vec() } else { Vec::new() };
+        let (uid, held) = tokio::join!(
+            daemon.get_connection_unix_user(sender.clone().into()),
+            join_all(services.into_iter().map(holds))
+        );
+        let caller = match (self.identify(uid?), held.into_iter().flatten().next()) {
+            (Caller::Person(_), Some(service)) => Caller::Service(service),
+            (caller, _) => caller,
+        };
         allow(self.service, method, &caller).map(|()| caller)
     }
 
@@ -86,6 +106,14 @@ impl Access {
         match self.check(call).await? {
             Caller::Person(person) => Ok(person),
             _ => Err(Kind::Forbidden.because("only a person may do this")),
+        }
+    }
+
+    /// As [`Self::check`], for a method whose answers depend on which service calls.
+    pub async fn service(&self, call: &Header<'_>) -> Result<Service> {
+        match self.check(call).await? {
+            Caller::Service(service) => Ok(service),
+            _ => Err(Kind::Forbidden.because("only a service may do this")),
         }
     }
 
@@ -118,16 +146,18 @@ fn classify(name: String, root: bool, member: bool) -> Caller {
 }
 
 fn allow(service: Service, method: &str, caller: &Caller) -> Result<()> {
-    let who = METHODS.iter().find(|row| row.0 == service && row.1 == method).map(|row| row.2);
-    let allowed_to = match (who, caller) {
-        (Some(Who::Only(only)), Caller::Service(calling)) if only == *calling => return Ok(()),
-        (Some(Who::People), Caller::Person(_)) => return Ok(()),
-        (Some(Who::Administrators), Caller::Person(person)) if person.administrator => return Ok(()),
-        (Some(Who::Only(only)), _) => format!("the {} service", only.name()),
-        (Some(Who::People), _) => format!("members of the group {PEOPLE_GROUP}"),
-        (Some(Who::Administrators), _) => "the administrator".into(),
-        (None, _) => "nobody".into(),
-    };
+    let mut allowed_to = Vec::new();
+    for (_, _, who) in METHODS.iter().filter(|row| row.0 == service && row.1 == method) {
+        allowed_to.push(match (who, caller) {
+            (Who::Only(only), Caller::Service(calling)) if only == calling => return Ok(()),
+            (Who::People, Caller::Person(_)) => return Ok(()),
+            (Who::Administrators, Caller::Person(person)) if person.administrator => return Ok(()),
+            (Who::Only(only), _) => format!("the {} service", only.name()),
+            (Who::People, _) => format!("members of the group {PEOPLE_GROUP}"),
+            (Who::Administrators, _) => "the administrator".into(),
+        });
+    }
+    let allowed_to = if allowed_to.is_empty() { "nobody".into() } else { allowed_to.join(" and ") };
     Err(Kind::Forbidden.because(format_args!("{}.{method} is for {allowed_to} only", service.bus_name())))
 }
 
@@ -137,12 +167,22 @@ mod tests {
 
     fn allowed(caller: &Caller) -> Vec<String> {
         let rows = METHODS.iter().filter(|(service, method, _)| allow(*service, method, caller).is_ok());
-        rows.map(|(service, method, _)| format!("{}.{method}", service.name())).collect()
+        let mut methods: Vec<_> = rows.map(|(service, method, _)| format!("{}.{method}", service.name())).collect();
+        methods.dedup();
+        methods
     }
 
     #[test]
     fn a_service_in_the_peoples_group_still_reaches_only_its_channel() {
-        assert_eq!(allowed(&classify("sim-one-orchestrator".into(), false, true)), ["egress.OpenChannel"]);
+        assert_eq!(
+            allowed(&classify("sim-one-orchestrator".into(), false, true)),
+            ["sandbox.OpenChannel", "egress.OpenChannel"]
+        );
+        assert_eq!(
+            allowed(&classify("sim-one-sandbox".into(), false, true)),
+            ["approval.OpenChannel", "egress.OpenDownloads"]
+        );
+        assert_eq!(allowed(&classify("sim-one-egress".into(), false, true)), ["approval.OpenChannel"]);
         assert_eq!(allowed(&classify("sim-one-gateway".into(), false, true)), ["orchestrator.OpenChannel"]);
     }
 
@@ -150,7 +190,11 @@ mod tests {
     fn a_member_administers_nothing_and_a_stranger_calls_nothing() {
         let member = allowed(&classify("member".into(), false, true));
         assert!(member.contains(&"gateway.CreateToken".into()));
-        assert!(!member.iter().any(|method| ["Secret", "AddProtocol", "Channel"].iter().any(|m| method.contains(m))));
+        assert!(!member.iter().any(|method| {
+            ["Secret", "AddProtocol", "egress.Open", "approval.Open", "orchestrator.Open"]
+                .iter()
+                .any(|m| method.contains(m))
+        }));
         assert!(allowed(&classify("stranger".into(), false, false)).is_empty());
     }
 

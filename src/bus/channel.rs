@@ -2,15 +2,22 @@
 //!
 //! The caller is checked once, when it opens the channel. It then sends a request and reads updates until the end
 //! frame, and may do so again. A frame is a 32-bit length and that much JSON. Closing the socket withdraws the
-//! request; a socket that closes before the end frame is a failure.
+//! request; a socket that closes before the end frame is a failure. Where a request says so, a frame holds raw bytes,
+//! and a stream of those ends with an empty one.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io::{self, Write},
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::Duration,
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+use bytes::{BufMut, BytesMut};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest},
     net::{
         UnixStream,
         unix::{OwnedReadHalf, OwnedWriteHalf},
@@ -34,36 +41,87 @@ pub enum Frame<U, E> {
 
 pub struct Reader(BufReader<OwnedReadHalf>);
 
-pub struct Writer(OwnedWriteHalf);
+pub struct Writer {
+    socket: OwnedWriteHalf,
+    unsent: BytesMut,
+}
 
 impl Reader {
-    async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    async fn frame(&mut self, max_bytes: usize) -> io::Result<Vec<u8>> {
         let length = self.0.read_u32().await? as usize;
-        if length > MAX_FRAME_BYTES {
-            return Err(too_large());
+        if length > max_bytes {
+            return Err(too_large(max_bytes));
         }
-        let mut json = vec![0; length];
-        self.0.read_exact(&mut json).await?;
-        Ok(serde_json::from_slice(&json)?)
+        let mut frame = vec![0; length];
+        self.0.read_exact(&mut frame).await?;
+        Ok(frame)
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        self.receive_at_most(MAX_FRAME_BYTES).await
+    }
+
+    pub async fn receive_at_most<T: DeserializeOwned>(&mut self, max_bytes: usize) -> io::Result<T> {
+        Ok(serde_json::from_slice(&self.frame(max_bytes).await?)?)
+    }
+
+    /// A raw frame, or None for an empty one.
+    pub async fn chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
+        Ok(Some(self.frame(MAX_FRAME_BYTES).await?).filter(|chunk| !chunk.is_empty()))
     }
 
     /// Resolves when the caller withdraws its request.
     pub async fn withdrawn(&mut self) {
         let _ = self.0.fill_buf().await;
     }
+
+    /// As [`Self::withdrawn`], while some of the caller's stream may be unread.
+    pub async fn closed(&self) {
+        // No frame has priority, but a hang-up ends this wait too.
+        let _ = self.0.get_ref().ready(Interest::PRIORITY).await;
+    }
 }
 
 impl Writer {
-    async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
-        let mut frame = Vec::with_capacity(4096);
-        frame.extend([0; 4]);
-        serde_json::to_writer(&mut frame, value)?;
-        let length = frame.len() - 4;
-        if length > MAX_FRAME_BYTES {
-            return Err(too_large());
-        }
-        frame[..4].copy_from_slice(&(length as u32).to_be_bytes());
-        self.0.write_all(&frame).await
+    /// Safe to cancel: what is left of the frame goes out before the next.
+    async fn flush(&mut self) -> io::Result<()> {
+        self.socket.write_all_buf(&mut self.unsent).await?;
+        self.unsent = BytesMut::new();
+        Ok(())
+    }
+
+    fn queue(&mut self, fill: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<()> {
+        let start = self.unsent.len();
+        self.unsent.reserve(4096);
+        self.unsent.put_u32(0);
+        let length = fill(&mut self.unsent).map(|()| self.unsent.len() - start - 4);
+        let length =
+            length.and_then(
+                |length| if length > MAX_FRAME_BYTES { Err(too_large(MAX_FRAME_BYTES)) } else { Ok(length as u32) },
+            );
+        let length = length.inspect_err(|_| self.unsent.truncate(start))?;
+        self.unsent[start..start + 4].copy_from_slice(&length.to_be_bytes());
+        Ok(())
+    }
+
+    fn queue_json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.queue(|frame| Ok(serde_json::to_writer(frame.writer(), value)?))
+    }
+
+    pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.queue_json(value)?;
+        self.flush().await
+    }
+
+    pub async fn chunk(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.queue(|frame| frame.writer().write_all(bytes))?;
+        self.flush().await
+    }
+
+    /// An update, and the raw frame that it announces.
+    pub async fn update_with(&mut self, update: &impl Serialize, bytes: &[u8]) -> io::Result<()> {
+        self.queue_json(&Frame::<_, ()>::Update(update))?;
+        self.chunk(bytes).await
     }
 
     pub async fn update(&mut self, update: &impl Serialize) -> io::Result<()> {
@@ -75,8 +133,8 @@ impl Writer {
     }
 }
 
-fn too_large() -> io::Error {
-    io::Error::other(format!("a frame is larger than {MAX_FRAME_BYTES} bytes"))
+fn too_large(max_bytes: usize) -> io::Error {
+    io::Error::other(format!("a frame is larger than {max_bytes} bytes"))
 }
 
 pub struct Channel {
@@ -85,10 +143,23 @@ pub struct Channel {
 }
 
 impl Channel {
-    fn new(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
+    pub fn new(socket: OwnedFd) -> io::Result<Self> {
+        let socket = std::os::unix::net::UnixStream::from(socket);
         socket.set_nonblocking(true)?;
         let (reader, writer) = UnixStream::from_std(socket)?.into_split();
-        Ok(Self { reader: Reader(BufReader::new(reader)), writer: Writer(writer) })
+        Ok(Self { reader: Reader(BufReader::new(reader)), writer: Writer { socket: writer, unsent: BytesMut::new() } })
+    }
+
+    /// Gives our end, and the other to pass on.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        Ok((Self::new(ours.into())?, theirs.into()))
+    }
+
+    /// Asks a service for a channel, by this method of its interface.
+    pub async fn to(service: Service, method: &str, bus: &zbus::Connection) -> Result<Self> {
+        let socket: zbus::OwnedFd = service.call(bus, method).await?;
+        Self::new(socket.into()).map_err(|error| Kind::Failed.because(error))
     }
 
     fn is_open(&self) -> bool {
@@ -111,8 +182,7 @@ pub trait Handler: Send + Sync + 'static {
 /// Serves a new channel, and gives its other end.
 pub fn open(handler: Arc<impl Handler>) -> Result<zbus::OwnedFd> {
     let failed = |error| Kind::Failed.because(format_args!("cannot make a channel: {error}"));
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair().map_err(failed)?;
-    let mut channel = Channel::new(ours).map_err(failed)?;
+    let (mut channel, theirs) = Channel::pair().map_err(failed)?;
     tokio::spawn(async move {
         while let Ok(request) = channel.reader.receive().await {
             if handler.handle(request, &mut channel).await.is_err() {
@@ -120,7 +190,7 @@ pub fn open(handler: Arc<impl Handler>) -> Result<zbus::OwnedFd> {
             }
         }
     });
-    Ok(std::os::fd::OwnedFd::from(theirs).into())
+    Ok(theirs.into())
 }
 
 /// The pauses between attempts to reach a service that is restarting.
@@ -136,6 +206,7 @@ pub fn patience() -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
 /// Channels to one service. They are kept between requests, so that a turn costs no bus call.
 pub struct Pool {
     service: Service,
+    method: &'static str,
     bus: zbus::Connection,
     idle: Mutex<Vec<Channel>>,
     opening: Semaphore,
@@ -143,7 +214,11 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(service: Service, bus: zbus::Connection) -> Arc<Self> {
-        Arc::new(Self { service, bus, idle: Mutex::default(), opening: Semaphore::new(MAX_OPENING) })
+        Self::by_method(service, "OpenChannel", bus)
+    }
+
+    pub fn by_method(service: Service, method: &'static str, bus: zbus::Connection) -> Arc<Self> {
+        Arc::new(Self { service, method, bus, idle: Mutex::default(), opening: Semaphore::new(MAX_OPENING) })
     }
 
     /// Sends a request. Nothing is sent twice: whether to repeat one whose channel broke is for the caller to say.
@@ -163,14 +238,21 @@ impl Pool {
         }
     }
 
+    /// As [`Self::call`], for a request that can safely be made twice: it is, if the service restarts during it.
+    pub async fn call_repeatable<E: DeserializeOwned>(self: &Arc<Self>, request: &impl Serialize) -> Result<E> {
+        match self.call(request).await {
+            Err(Failure { kind: Kind::Unavailable, .. }) => self.call(request).await,
+            outcome => outcome,
+        }
+    }
+
     async fn channel(&self) -> Result<Channel> {
         if let Some(channel) = std::iter::from_fn(|| self.idle.lock().pop()).find(Channel::is_open) {
             return Ok(channel);
         }
         let open = || async {
             let _slot = self.opening.acquire().await;
-            let socket: zbus::OwnedFd = self.service.call(&self.bus, "OpenChannel").await?;
-            Channel::new(std::os::fd::OwnedFd::from(socket).into()).map_err(|error| Kind::Failed.because(error))
+            Channel::to(self.service, self.method, &self.bus).await
         };
         let opened = open.retry(patience()).when(|failure: &Failure| failure.kind == Kind::Unavailable).await;
         opened.map_err(|failure| failure.during(format_args!("cannot reach the {} service", self.service.name())))
@@ -184,6 +266,11 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    /// A raw frame, or None for an empty one.
+    pub async fn chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
+        self.channel.as_mut().map_err(|error| error.kind())?.reader.chunk().await
+    }
+
     /// An error means that the channel broke, and the request may or may not have been carried out.
     pub async fn next<U: DeserializeOwned, E: DeserializeOwned>(&mut self) -> Result<Frame<U, E>> {
         let service = self.pool.service.name();

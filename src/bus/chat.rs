@@ -42,9 +42,18 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wait {
     No,
+    /// Until the turn ends or parks.
     ForEnd,
-    /// Until the end, with an [`Update`] for all that happens.
+    /// The same, with an [`Update`] for all that happens.
     WithUpdates,
+    /// With updates, and on through every wait for approval.
+    ThroughApprovals,
+}
+
+impl Wait {
+    pub fn streams(self) -> bool {
+        matches!(self, Self::WithUpdates | Self::ThroughApprovals)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,6 +151,8 @@ pub struct Page {
 pub enum Status {
     /// Stored, and not yet ended.
     Running,
+    /// Parked until its owner answers. Other turns of its session go on.
+    AwaitingApproval,
     Completed,
     /// Stopped by a limit or by the provider's filter.
     Blocked,
@@ -153,6 +164,7 @@ impl Status {
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
+            Self::AwaitingApproval => "awaitingApproval",
             Self::Completed => "completed",
             Self::Blocked => "blocked",
             Self::Cancelled => "cancelled",
@@ -191,6 +203,9 @@ pub struct Turn {
     /// The reply stops at the model's output limit.
     pub truncated: bool,
     pub usage: Usage,
+    /// The request that it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
 }
 
 /// What a running turn has just done.
@@ -216,6 +231,12 @@ pub enum Update {
         name: String,
     },
     Compacting,
+    /// The turn has parked.
+    Approval {
+        approval_id: String,
+    },
+    /// That request has its answer.
+    Resumed,
 }
 
 impl Update {
@@ -227,6 +248,8 @@ impl Update {
             Self::Reset { .. } => "reset",
             Self::Tool { .. } => "tool",
             Self::Compacting => "compacting",
+            Self::Approval { .. } => "approval",
+            Self::Resumed => "resumed",
         }
     }
 }

@@ -57,6 +57,59 @@ pub struct UsageRecord {
     pub output_tokens: i64,
 }
 
+#[derive(Debug, Serialize, Deserialize, Type)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalRecord {
+    pub id: String,
+    pub action: ActionRecord,
+    pub owner: String,
+    pub state: String,
+    pub reason: String,
+    pub asked_at: String,
+    pub expires_at: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, Type)]
+pub struct ActionRecord {
+    pub kind: String,
+    pub summary: String,
+    pub digest: String,
+    /// What an answer for the session, or for always, would grant.
+    pub scopes: Vec<String>,
+}
+
+/// `session` and `expires_at` are empty for a grant that has none.
+#[derive(Debug, Serialize, Deserialize, Type)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantRecord {
+    pub id: i64,
+    pub owner: String,
+    pub scope: String,
+    pub session: String,
+    pub expires_at: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, Type)]
+pub struct AuditRecord {
+    pub seq: i64,
+    pub at: String,
+    pub event: String,
+    /// The request's id, or `grant` and its number.
+    pub subject: String,
+    pub kind: String,
+    pub summary: String,
+    pub owner: String,
+    pub actor: String,
+    pub digest: String,
+    pub hash: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize, Type)]
+pub struct AuditHead {
+    pub records: i64,
+    pub hash: String,
+}
+
 /// `user` is empty for the caller. Only the administrator may name another.
 #[proxy(
     interface = "org.simone.Gateway1",
@@ -87,4 +140,24 @@ pub trait Egress {
     fn list_secrets(&self) -> zbus::Result<Vec<SecretRecord>>;
     fn remove_secret(&self, name: &str) -> zbus::Result<()>;
     fn usage(&self, days: u32) -> zbus::Result<Vec<UsageRecord>>;
+}
+
+/// `answer` is `once`, `session`, `always` or `deny`. A grant's `kind` is `download`, with a host, or `land`; an empty
+/// `project` is any, and 0 `seconds` is for good.
+#[proxy(
+    interface = "org.simone.Approval1",
+    default_service = "org.simone.Approval1",
+    default_path = "/org/simone/Approval1"
+)]
+pub trait Approval {
+    fn list_approvals(&self) -> zbus::Result<Vec<ApprovalRecord>>;
+    /// With a file that holds the whole prompt.
+    fn show_approval(&self, id: &str) -> zbus::Result<(ApprovalRecord, zbus::OwnedFd)>;
+    fn decide(&self, id: &str, answer: &str, reason: &str) -> zbus::Result<()>;
+    fn list_grants(&self) -> zbus::Result<Vec<GrantRecord>>;
+    fn add_grant(&self, kind: &str, host: &str, project: &str, seconds: u32) -> zbus::Result<()>;
+    fn revoke_grant(&self, id: i64) -> zbus::Result<()>;
+    /// The newest first.
+    fn list_audit(&self, before: i64, limit: u32) -> zbus::Result<Vec<AuditRecord>>;
+    fn verify_audit(&self, earlier_head: &str) -> zbus::Result<AuditHead>;
 }

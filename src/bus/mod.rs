@@ -1,17 +1,28 @@
 //! What the services say to each other. D-Bus opens channels and carries administration; channels carry the bulk.
 
 pub mod access;
+pub mod approval;
 pub mod channel;
 pub mod chat;
+pub mod download;
+pub mod hints;
 pub mod interfaces;
 pub mod model;
+pub mod sandbox;
 
-use std::{os::unix::net::UnixStream, time::Duration};
+use std::{
+    fs::File,
+    os::unix::{fs::FileExt, net::UnixStream},
+    time::Duration,
+};
 
 use anyhow::Context;
 use zbus::connection::Builder;
 
-use crate::instance::Instance;
+use crate::{
+    failure::{Kind, Result},
+    instance::Instance,
+};
 
 /// No bus call waits for a person or a model, so a slow one is a broken one.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -20,16 +31,20 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 pub enum Service {
     Gateway,
     Orchestrator,
+    Approval,
+    Sandbox,
     Egress,
 }
 
 impl Service {
-    pub const ALL: [Self; 3] = [Self::Gateway, Self::Orchestrator, Self::Egress];
+    pub const ALL: [Self; 5] = [Self::Gateway, Self::Orchestrator, Self::Approval, Self::Sandbox, Self::Egress];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Gateway => "gateway",
             Self::Orchestrator => "orchestrator",
+            Self::Approval => "approval",
+            Self::Sandbox => "sandbox",
             Self::Egress => "egress",
         }
     }
@@ -39,6 +54,8 @@ impl Service {
         match self {
             Self::Gateway => "org.simone.Gateway1",
             Self::Orchestrator => "org.simone.Orchestrator1",
+            Self::Approval => "org.simone.Approval1",
+            Self::Sandbox => "org.simone.Sandbox1",
             Self::Egress => "org.simone.Egress1",
         }
     }
@@ -71,4 +88,13 @@ pub async fn connect(instance: &Instance) -> anyhow::Result<zbus::Connection> {
         builder.method_timeout(CALL_TIMEOUT).build().await
     };
     connected.await.map_err(|error| anyhow::anyhow!("{error}")).with_context(|| instance.how_to_start())
+}
+
+/// Bytes that are too many for a message, as a descriptor to read them from.
+pub fn as_file(bytes: &[u8]) -> Result<zbus::OwnedFd> {
+    let written = || {
+        let file = File::from(rustix::fs::memfd_create("sim-one", rustix::fs::MemfdFlags::CLOEXEC)?);
+        file.write_all_at(bytes, 0).map(|()| std::os::fd::OwnedFd::from(file).into())
+    };
+    written().map_err(|error| Kind::Failed.because(format_args!("cannot make a file in memory: {error}")))
 }

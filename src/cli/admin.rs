@@ -62,7 +62,7 @@ pub enum ProtocolCommand {
 }
 
 /// A service's answer, with its error as the sentence that the service wrote.
-async fn answer<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T> {
+pub async fn answer<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T> {
     Ok(call.await.map_err(Failure::from)?)
 }
 
@@ -76,8 +76,7 @@ pub async fn token(instance: &Instance, command: TokenCommand, output: Output) -
         TokenCommand::List => {
             let if_empty = "No tokens. `sim-one token create NAME` makes one.";
             output.table(&answer(gateway.list_tokens()).await?, ["NAME", "USER", "CREATED"], if_empty, |token| {
-                let created = token.created_at.parse().map(output::local_time).unwrap_or_default();
-                [token.name.clone(), token.user.clone(), created]
+                [token.name.clone(), token.user.clone(), output::local_time_of(&token.created_at)]
             })
         }
         TokenCommand::Revoke { name, user } => answer(gateway.revoke_token(&name, user.as_deref().unwrap_or(""))).await,

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Continue the session of this name or id; a new name starts one
     #[arg(long, short, value_name = "NAME")]
     session: Option<String>,
-    /// Apply the protocols of this project
+    /// Work on this project, under its protocols
     #[arg(long, value_name = "SLUG")]
     project: Option<Name>,
     /// The message. Without it, stdin is the message; a last `-` adds stdin to it
@@ -57,6 +57,6 @@ pub async fn run(instance: &Instance, mut arguments: Arguments, output: Output) 
     Ok(match reply::send(&Gateway::new(instance)?, &message, output).await?.status {
         Status::Completed => ExitCode::SUCCESS,
         Status::Cancelled => ExitCode::from(130),
-        Status::Running | Status::Blocked | Status::Error => ExitCode::FAILURE,
+        Status::Running | Status::AwaitingApproval | Status::Blocked | Status::Error => ExitCode::FAILURE,
     })
 }

@@ -11,6 +11,7 @@ use crate::{
 
 pub struct Gateway {
     client: Client,
+    pub instance: Instance,
     pub how_to_start: String,
     _socket: SocketPath,
 }
@@ -20,7 +21,7 @@ impl Gateway {
         let how_to_start = instance.how_to_start();
         let socket = instance.gateway_socket().map_err(|error| anyhow!(error).context(how_to_start.clone()))?;
         let client = Client::builder().unix_socket(socket.path()).no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { client, how_to_start, _socket: socket })
+        Ok(Self { client, instance: instance.clone(), how_to_start, _socket: socket })
     }
 
     /// A request to `/api/chat/` followed by these segments, each of which stays one segment.

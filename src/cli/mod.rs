@@ -1,11 +1,16 @@
 //! `sim-one`, the person's command.
 
 mod admin;
+mod approvals;
 mod ask;
 mod conversation;
+mod exec;
 mod gateway;
 mod output;
+mod project;
+mod prompt;
 mod reply;
+mod sandbox;
 mod sessions;
 mod status;
 mod up;
@@ -40,6 +45,20 @@ enum Command {
     /// List, read, resume, name and delete conversations
     #[command(subcommand)]
     Session(sessions::Command),
+    /// Add projects, and see and land the changes in their drafts
+    #[command(subcommand)]
+    Project(project::Command),
+    /// Run a command in a project's draft, in the sandbox
+    Exec(exec::Arguments),
+    /// See and answer what waits for your approval
+    #[command(subcommand)]
+    Approval(approvals::ApprovalCommand),
+    /// Manage standing permissions
+    #[command(subcommand)]
+    Grant(approvals::GrantCommand),
+    /// Read and check the record of requests, decisions and grants
+    #[command(subcommand)]
+    Audit(approvals::AuditCommand),
     /// Show whether each service is running and healthy
     Status,
     /// Show the tokens that model calls have used
@@ -78,9 +97,14 @@ async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
     match command {
         Some(Command::Ask(arguments)) => return ask::run(&instance, arguments, output).await,
         Some(Command::Status) => return status::run(&instance, output).await,
+        Some(Command::Exec(arguments)) => return exec::run(&instance, arguments).await,
         None => conversation::run(&instance, None, output).await,
         Some(Command::Up) => up::run(instance).await,
         Some(Command::Session(command)) => sessions::run(&instance, command, output).await,
+        Some(Command::Project(command)) => project::run(&instance, command, output).await,
+        Some(Command::Approval(command)) => approvals::approval(&instance, command, output).await,
+        Some(Command::Grant(command)) => approvals::grant(&instance, command, output).await,
+        Some(Command::Audit(command)) => approvals::audit(&instance, command, output).await,
         Some(Command::Usage { days }) => admin::usage(&instance, days, output).await,
         Some(Command::Token(command)) => admin::token(&instance, command, output).await,
         Some(Command::Secret(command)) => admin::secret(&instance, command, output).await,

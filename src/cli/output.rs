@@ -1,6 +1,6 @@
 //! All that commands print. Text from elsewhere passes through here, and so cannot steer the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
@@ -29,6 +29,30 @@ pub fn remark(text: &str) {
 
 pub fn local_time(at: jiff::Timestamp) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()
+}
+
+/// As [`local_time`], for a time in RFC 3339. Empty for anything else.
+pub fn local_time_of(at: &str) -> String {
+    at.parse().map(local_time).unwrap_or_default()
+}
+
+pub fn takes_colour(to: &impl IsTerminal) -> bool {
+    to.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Text that holds a diff, with added and removed lines in colour on a terminal.
+pub fn write_diff(to: &mut (impl Write + IsTerminal), diff: &str) -> io::Result<()> {
+    let (coloured, mut to) = (takes_colour(to), io::BufWriter::new(to));
+    for line in text::printable(diff).lines() {
+        match [("diff ", 1), ("+", 32), ("-", 31), ("@@", 36)]
+            .iter()
+            .find(|(start, _)| coloured && line.starts_with(start))
+        {
+            Some((_, colour)) => writeln!(to, "\x1b[{colour}m{line}\x1b[0m"),
+            None => writeln!(to, "{line}"),
+        }?;
+    }
+    to.flush()
 }
 
 impl Output {

@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     gateway::{Gateway, lost},
     output::{self, Output, remark},
+    prompt::{self, Asking},
 };
 use crate::{
     bus::{
@@ -41,7 +42,13 @@ pub async fn send(gateway: &Gateway, message: &Message, output: Output) -> Resul
     if body.len() > MAX_BODY_BYTES {
         bail!("the message is larger than the limit of {MAX_BODY_BYTES} bytes");
     }
-    let view = Mutex::new(View { live: stdout().is_terminal() && !output.json, shown: String::new(), thinking: false });
+    let view = Mutex::new(View {
+        live: stdout().is_terminal() && !output.json,
+        shown: String::new(),
+        thinking: false,
+        asking: Asking::default(),
+    });
+    let asking = view.lock().asking.clone();
     let accepted = watch::Sender::new(None);
     let mut interrupts = signal(SignalKind::interrupt())?;
     let cancel = async {
@@ -60,6 +67,7 @@ pub async fn send(gateway: &Gateway, message: &Message, output: Output) -> Resul
     let turn = tokio::select! {
         turn = follow(gateway, &body, &view, &accepted) => turn,
         turn = cancel => turn,
+        never = prompt::attend(&gateway.instance, &asking) => match never {},
     };
     let mut view = view.into_inner();
     let turn = turn.inspect_err(|_| drop(view.break_line()))?;
@@ -75,13 +83,24 @@ async fn follow(
     accepted: &watch::Sender<Option<String>>,
 ) -> Result<Turn> {
     let key = uuid::Uuid::now_v7().to_string();
-    let mut pauses = None;
+    let (mut pauses, mut parked) = (None, None::<String>);
     loop {
-        let request = gateway.request(Method::POST, &["events"]).header(ACCEPT, "text/event-stream");
-        let failure = match gateway.send(request.header("idempotency-key", &key).body(body.to_owned())).await {
-            Err(failure) if pauses.is_none() && failure.message == gateway.how_to_start => return Err(failure.into()),
+        let request = match &parked {
+            None => gateway.request(Method::POST, &["events"]).header("idempotency-key", &key).body(body.to_owned()),
+            Some(event) => gateway.request(Method::GET, &["events", event]),
+        };
+        let failure = match gateway.send(request.header(ACCEPT, "text/event-stream")).await {
+            Err(failure)
+                if accepted.borrow().is_none() && pauses.is_none() && failure.message == gateway.how_to_start =>
+            {
+                return Err(failure.into());
+            }
             Err(failure) => failure,
             Ok(response) => match read(response, view, accepted).await? {
+                Ok(turn) if turn.status == Status::AwaitingApproval => {
+                    parked = Some(turn.event_id);
+                    continue;
+                }
                 Ok(turn) => return Ok(turn),
                 Err(failure) => {
                     view.lock().update(Update::Reset { reason: failure.message.clone() })?;
@@ -133,6 +152,7 @@ struct View {
     /// The text shown since the last remark.
     shown: String,
     thinking: bool,
+    asking: Asking,
 }
 
 impl View {
@@ -147,6 +167,14 @@ impl View {
             }
             Update::Reset { reason } => format!("starting again: {reason}"),
             Update::Tool { name } => format!("using {name}"),
+            Update::Approval { approval_id } => {
+                self.asking.send_replace(Some(approval_id));
+                return self.break_line();
+            }
+            Update::Resumed => {
+                self.asking.send_replace(None);
+                return Ok(());
+            }
             Update::Compacting => "compacting the conversation".into(),
             Update::Text { .. } | Update::Reasoning { .. } | Update::Accepted { .. } => return Ok(()),
         };
@@ -157,8 +185,7 @@ impl View {
 
     fn progress(&self, text: &str) {
         let line = format!("[{}]", crate::text::one_line(text, 1000));
-        let plain = !stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        if plain { remark(&line) } else { eprintln!("\x1b[2m{line}\x1b[0m") }
+        if output::takes_colour(&stderr()) { eprintln!("\x1b[2m{line}\x1b[0m") } else { remark(&line) }
     }
 
     fn break_line(&mut self) -> std::io::Result<()> {

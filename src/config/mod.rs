@@ -2,6 +2,7 @@
 
 pub mod document;
 pub mod models;
+pub mod sandbox;
 
 use std::{net::SocketAddr, path::Path};
 
@@ -18,6 +19,9 @@ use crate::{
 pub struct Config {
     pub gateway: Gateway,
     pub models: Models,
+    pub approval: sandbox::Approval,
+    pub sandbox: sandbox::Limits,
+    pub egress: sandbox::Egress,
 }
 
 #[derive(Debug, Deserialize)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zbus::{fdo::Result, message::Header};
 
-use super::{Egress, usage};
+use super::{Egress, downloads::Downloader, usage};
 use crate::{
     bus::{
         access::Access,
@@ -40,6 +40,11 @@ impl Interface {
     async fn open_channel(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
         self.access.check(&call).await?;
         Ok(channel::open(self.egress.clone())?)
+    }
+
+    async fn open_downloads(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
+        self.access.check(&call).await?;
+        Ok(channel::open(Arc::new(Downloader(self.egress.clone())))?)
     }
 
     async fn usage(&self, #[zbus(header)] call: Header<'_>, days: u32) -> Result<Vec<UsageRecord>> {

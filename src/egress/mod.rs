@@ -1,5 +1,8 @@
 //! The only service that holds provider keys or connects outward.
 
+mod addresses;
+mod clients;
+mod downloads;
 mod interface;
 mod models;
 mod secrets;
@@ -7,14 +10,21 @@ mod usage;
 
 use std::sync::Arc;
 
-use self::{interface::Interface, models::Clients, secrets::Secrets};
-use crate::{config::models::Models, daemon::Daemon, store::Store};
+use self::{clients::Clients, interface::Interface, secrets::Secrets};
+use crate::{
+    bus::{Service, approval::Host, channel::Pool},
+    config::models::Models,
+    daemon::Daemon,
+    store::Store,
+};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/egress/001-initial.sql")];
 
 struct Egress {
     models: Models,
     clients: Clients,
+    approval: Arc<Pool>,
+    private_hosts: Vec<Host>,
     secrets: Secrets,
     store: Store,
     /// For each card whose last call failed, why.
@@ -25,7 +35,9 @@ pub async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let store = daemon.open_store(MIGRATIONS)?;
     let egress = Arc::new(Egress {
         models: std::mem::take(&mut daemon.config.models),
-        clients: Clients::default(),
+        clients: Clients::new(),
+        approval: Pool::new(Service::Approval, daemon.bus.clone()),
+        private_hosts: std::mem::take(&mut daemon.config.egress.private_hosts),
         secrets: Secrets::load(store.clone()).await?,
         store,
         troubles: Default::default(),

@@ -50,7 +50,7 @@ pub struct Message {
     responses(
         (status = OK, description = "The turn has ended. A stream has updates, then `end` with the turn.",
             content((Turn = "application/json"), (Update = "text/event-stream"))),
-        (status = ACCEPTED, description = "The message is stored and its turn is running.", body = Turn),
+        (status = ACCEPTED, description = "The message is stored and its turn is running or awaits approval.", body = Turn),
     ),
 )]
 pub async fn send(
@@ -66,7 +66,11 @@ pub async fn send(
         (Some(_), Some(_)) => return Err(Kind::Invalid.because("give `sessionId` or `sessionName`, not both")),
     };
     let message = submission(&caller, &headers, target, message.project_id, message.text)?;
-    let wait = wanted(&headers, if mentions(&headers, "prefer", "respond-async") { Wait::No } else { Wait::ForEnd });
+    let wait = match (wants_stream(&headers), mentions(&headers, "prefer", "respond-async")) {
+        (true, _) => Wait::WithUpdates,
+        (false, true) => Wait::No,
+        (false, false) => Wait::ForEnd,
+    };
     answer(
         Following::new(&gateway.orchestrator, caller.asks(Action::Submit { message, wait })),
         wait,
@@ -77,7 +81,7 @@ pub async fn send(
 
 /// Get a turn as it stands, or follow it
 #[utoipa::path(get, path = "/api/chat/events/{eventId}", params(("eventId" = String, Path)),
-    responses((status = OK, description = "A stream replays a running turn from its start.",
+    responses((status = OK, description = "A stream replays a running turn from its start or its last approval, and follows it to its end.",
         content((Turn = "application/json"), (Update = "text/event-stream")))),
 )]
 pub async fn get(
@@ -86,7 +90,7 @@ pub async fn get(
     Path(event): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let wait = wanted(&headers, Wait::No);
+    let wait = if wants_stream(&headers) { Wait::ThroughApprovals } else { Wait::No };
     answer(Following::new(&gateway.orchestrator, caller.asks(Action::Follow { event, wait })), wait, StatusCode::OK)
         .await
 }
@@ -134,17 +138,16 @@ fn mentions(headers: &HeaderMap, name: &str, word: &str) -> bool {
         .any(|value| value.to_str().is_ok_and(|value| value.to_ascii_lowercase().contains(word)))
 }
 
-fn wanted(headers: &HeaderMap, otherwise: Wait) -> Wait {
-    if mentions(headers, ACCEPT.as_str(), "text/event-stream") { Wait::WithUpdates } else { otherwise }
+fn wants_stream(headers: &HeaderMap) -> bool {
+    mentions(headers, ACCEPT.as_str(), "text/event-stream")
 }
 
 /// A caller that goes away changes nothing: the turn runs on, and its reply is in the transcript.
 async fn answer(mut following: Following, wait: Wait, if_running: StatusCode) -> Result<Response> {
-    if wait != Wait::WithUpdates {
+    if !wait.streams() {
         let turn = following.end().await?;
-        return Ok(
-            (if turn.status == Status::Running { if_running } else { StatusCode::OK }, Json(turn)).into_response()
-        );
+        let ended = !matches!(turn.status, Status::Running | Status::AwaitingApproval);
+        return Ok((if ended { StatusCode::OK } else { if_running }, Json(turn)).into_response());
     }
     let accepted = following.accepted().await?;
     let rest = stream::unfold(Some(following), async |following| {

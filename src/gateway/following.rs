@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     bus::{
         channel::{Exchange, Frame, Pool},
-        chat::{Action, Request, Turn, Update, Wait},
+        chat::{Action, Request, Turn, Update},
     },
     failure::Result,
 };
@@ -68,7 +68,9 @@ impl Following {
                 Ok(frame) => {
                     if let Frame::Update(Update::Accepted { event_id, .. }) = &frame {
                         self.accepted = true;
-                        self.request.action = Action::Follow { event: event_id.clone(), wait: Wait::WithUpdates };
+                        if let Action::Submit { wait, .. } = self.request.action {
+                            self.request.action = Action::Follow { event: event_id.clone(), wait };
+                        }
                     }
                     return Ok(frame);
                 }

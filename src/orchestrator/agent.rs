@@ -24,7 +24,7 @@ use crate::{
     text,
 };
 
-/// Runs a turn from wherever its journal stands to its outcome. It may be dropped at any await.
+/// Runs a turn from wherever its journal stands to its outcome, or to None if it parks. It may be dropped at any await.
 ///
 /// `past` is filled with the session's history before this turn, for the caller to keep.
 pub async fn run(
@@ -33,7 +33,7 @@ pub async fn run(
     live: &Live,
     journal: &mut Journal,
     past: &mut Option<History>,
-) -> Result<Outcome> {
+) -> Result<Option<Outcome>> {
     let event = &live.event;
     let (bundle, history) = load(orchestrator, event.clone()).await?;
     let past = past.insert(history);
@@ -41,14 +41,15 @@ pub async fn run(
     let house_rules = profile::house_rules(&orchestrator.instructions_file)?;
     let model = Model::new(orchestrator, profile, event, &bundle, &house_rules)?;
     let compactor = Model::new(orchestrator, &profile::COMPACTION, event, &bundle, &house_rules)?;
-    let tools = if model.takes_tools { profile.tools } else { &[] };
+    let tools = if model.takes_tools { profile.tools(event) } else { Vec::new() };
     let gate = Gate { orchestrator, tools, bundle: &bundle, live };
     let max_steps = bundle.step_limit(profile.max_steps);
     loop {
         match plan::next(journal.steps(), max_steps) {
             Next::AskModel => ask(&model, &compactor, past, live, journal).await?,
             Next::Call { call, effect } => gate.pass(&call, effect, journal).await?,
-            Next::End(outcome) => return Ok(outcome),
+            Next::Park => return Ok(None),
+            Next::End(outcome) => return Ok(Some(outcome)),
         }
     }
 }

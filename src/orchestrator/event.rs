@@ -8,7 +8,7 @@ use super::journal::{self, Outcome};
 use crate::{
     bus::chat::Turn,
     failure::{Kind, Result},
-    store::Millis,
+    store::{Millis, Word},
 };
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -78,7 +78,7 @@ impl Event {
             instructions,
             message,
         ) = row.try_into()?;
-        let outcome = Option::zip(row.get(12)?, row.get(13)?).map(|(status, text)| Outcome { status, text });
+        let outcome = Option::zip(row.get(12)?, row.get(13)?).map(|(Word(status), text)| Outcome { status, text });
         Ok(Self {
             seq,
             id,

@@ -1,17 +1,20 @@
 //! The one gate between a model's call and anything being done.
 
+use serde::de::DeserializeOwned;
+
 use super::{
     Orchestrator,
     event::Event,
     journal::{Journal, Step},
     protocols::Bundle,
-    tools::{Action, Tool},
+    tools::{Action, Performed, Tool},
     turns::Live,
 };
 use crate::{
     bus::{
         chat::Update,
         model::{Call, ToolResult},
+        sandbox,
     },
     failure::Result,
     store::Store,
@@ -21,20 +24,26 @@ use crate::{
 pub struct Gate<'a> {
     pub orchestrator: &'a Orchestrator,
     /// The tools attached to the running profile.
-    pub tools: &'static [&'static Tool],
+    pub tools: Vec<&'static Tool>,
     pub bundle: &'a Bundle,
     pub live: &'a Live,
 }
 
 /// Leave to perform one call. Only the gate makes one, and it is all that a tool knows of the world.
 pub struct Permit<'a> {
-    store: &'a Store,
+    orchestrator: &'a Orchestrator,
     event: &'a Event,
+    effect: String,
 }
 
 impl Permit<'_> {
     pub fn store(&self) -> &Store {
-        self.store
+        &self.orchestrator.store
+    }
+
+    /// Has the sandbox broker perform this call's one effect, for the event's owner.
+    pub async fn sandbox<T: DeserializeOwned>(&self, action: impl FnOnce(String) -> sandbox::Action) -> Result<T> {
+        self.orchestrator.effects.request(self.event, action(self.effect.clone())).await
     }
 
     /// Whom the call acts for. No argument of the model's can change it.
@@ -44,19 +53,29 @@ impl Permit<'_> {
 }
 
 impl Gate<'_> {
-    /// Journals a result for `call`. A refusal is a result too: the model reads it and may try something else.
+    /// Journals a result for `call`, or that it is parked. A refusal is a result too: the model reads it and may try something else.
     pub async fn pass(&self, call: &Call, effect: Option<String>, journal: &mut Journal) -> Result<()> {
-        self.live.show(Update::Tool { name: text::one_line(&call.name, 64) });
+        if effect.is_none() {
+            self.live.show(Update::Tool { name: text::one_line(&call.name, 64) });
+        }
+        let Self { orchestrator, live: Live { event, .. }, .. } = self;
         let outcome = match self.check(call) {
             Ok(action) => {
+                let id = effect.clone().unwrap_or_else(|| format!("{}.{}", event.id, journal.steps().len()));
                 if effect.is_none() {
-                    let effect = format!("{}.{}", self.live.event.id, journal.steps().len());
-                    journal.commit(Step::Calling { effect }).await?;
+                    journal.commit(Step::Calling { effect: id.clone() }).await?;
                 }
-                let permit = Permit { store: &self.orchestrator.store, event: &self.live.event };
-                action.perform(permit).await.map_err(|failure| failure.message)
+                match action.perform(Permit { orchestrator, event, effect: id }).await {
+                    Ok(Performed::Parked { approval }) => return journal.commit(Step::Parked { approval }).await,
+                    Ok(Performed::Done(content)) => Ok(content),
+                    Err(failure) => Err(failure.message),
+                }
             }
-            Err(refusal) => Err(format!("not run: {refusal}")),
+            Err(refusal) => {
+                // It was let through before, and the protocols have changed since.
+                effect.into_iter().for_each(|effect| orchestrator.effects.abandon(event, effect));
+                Err(format!("not run: {refusal}"))
+            }
         };
         let failed = outcome.is_err();
         let content = outcome.unwrap_or_else(|error| format!("Error: {error}"));

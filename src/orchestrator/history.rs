@@ -18,6 +18,7 @@ use crate::{
 };
 
 const NO_RESULT: &str = "The turn was interrupted, and this call has no result. Whether it took effect is unknown.";
+const PARKED: &str = "This call waits for the person's approval, and goes on by itself when they answer.";
 /// What a provider adds to each message, call and result.
 pub const OVERHEAD_BYTES: usize = 16;
 
@@ -55,7 +56,7 @@ impl History {
                 earlier.seq,
                 &earlier.message,
                 steps,
-                earlier.outcome.as_ref().map(|outcome| outcome.status),
+                Some(journal::standing(steps, earlier.outcome.clone()).status),
             )
         }))
     }
@@ -77,13 +78,13 @@ impl History {
         add(-1, &|| (Message::User(message.into()), Vec::new()));
         for round in journal::rounds(steps).iter().filter(|round| round.completion.stop != Stop::Filtered) {
             add(round.place as i64, &|| {
-                (round_message(round), round.results.iter().map(|(place, _)| *place).collect())
+                (round_message(round, ended), round.results.iter().map(|(place, _)| *place).collect())
             });
         }
         // Speakers must take turns, and the model should know that the person got no answer.
         if let Some(status) = ended.filter(|&status| status != Status::Completed) {
             add(i64::MAX, &|| {
-                (Message::Assistant(format!("[This turn ended without a reply: {}.]", status.name())), Vec::new())
+                (Message::Assistant(format!("[This turn has no reply: {}.]", status.name())), Vec::new())
             });
         }
         self
@@ -102,14 +103,15 @@ fn last_compaction(steps: &[Arc<Step>]) -> Option<(&str, Position)> {
     })
 }
 
-fn round_message(round: &Round) -> Message {
+fn round_message(round: &Round, ended: Option<Status>) -> Message {
     let reply = &round.completion.reply;
     let calls = reply.calls().count();
     if calls == 0 && reply.origin.is_empty() {
         return Message::Assistant(reply.text());
     }
     let mut results: Vec<_> = round.results.iter().map(|&(_, result)| result.clone()).collect();
-    results.resize(calls, ToolResult { content: NO_RESULT.into(), failed: true });
+    let parked = ended == Some(Status::AwaitingApproval);
+    results.resize(calls, ToolResult { content: if parked { PARKED } else { NO_RESULT }.into(), failed: !parked });
     Message::Round { reply: reply.clone(), results }
 }
 

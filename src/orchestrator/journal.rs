@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use rusqlite::{
-    Connection,
-    types::{FromSql, FromSqlError, FromSqlResult, ValueRef},
-};
-use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::{admission, event::Event, sessions};
 use crate::{
@@ -30,6 +27,12 @@ pub enum Step {
     Calling {
         effect: String,
     },
+    /// That call waits for this request of the approval broker.
+    Parked {
+        approval: String,
+    },
+    /// The request has its answer, and the call is to be made again.
+    Woken,
     /// The result of the next unanswered call.
     Result(ToolResult),
     /// The provider found a request with this many bytes of history too long.
@@ -58,16 +61,26 @@ pub struct Outcome {
     pub text: String,
 }
 
-impl Default for Outcome {
-    fn default() -> Self {
-        Self { status: Status::Running, text: String::new() }
-    }
+/// The request that a turn without an outcome is parked on.
+pub fn parked_on(steps: &[Arc<Step>]) -> Option<&str> {
+    if let Step::Parked { approval } = &**steps.last()? { Some(approval) } else { None }
 }
 
-impl FromSql for Status {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        Self::deserialize(value.as_str()?.into_deserializer()).map_err(FromSqlError::other::<serde::de::value::Error>)
-    }
+/// The effect of a call that the gate let through, and that has no result.
+pub fn open_effect(steps: &[Arc<Step>]) -> Option<String> {
+    let mut unanswered = steps.iter().rev().take_while(|step| !matches!(***step, Step::Result(_)));
+    unanswered.find_map(|step| if let Step::Calling { effect } = &**step { Some(effect.clone()) } else { None })
+}
+
+/// The outcome of a turn that has ended, or where one that has not stands.
+pub fn standing(steps: &[Arc<Step>], outcome: Option<Outcome>) -> Outcome {
+    outcome.unwrap_or_else(|| match parked_on(steps) {
+        Some(id) => Outcome {
+            status: Status::AwaitingApproval,
+            text: format!("This waits for your approval: see `sim-one approval show {id}`."),
+        },
+        None => Outcome { status: Status::Running, text: String::new() },
+    })
 }
 
 /// A reply of the model, and the results that its calls have so far, each with its place in the journal.
@@ -90,7 +103,7 @@ pub fn rounds(steps: &[Arc<Step>]) -> Vec<Round<'_>> {
 }
 
 pub fn turn(event: &Event, steps: &[Arc<Step>], outcome: Option<Outcome>) -> Turn {
-    let Outcome { status, text } = outcome.unwrap_or_default();
+    let Outcome { status, text } = standing(steps, outcome);
     let usages = steps.iter().filter_map(|step| match &**step {
         Step::Replied(Completion { usage, .. }) | Step::Compacted { usage, .. } => Some(*usage),
         _ => None,
@@ -103,6 +116,7 @@ pub fn turn(event: &Event, steps: &[Arc<Step>], outcome: Option<Outcome>) -> Tur
         text,
         truncated: cut && status == Status::Completed,
         usage: usages.sum(),
+        approval_id: parked_on(steps).filter(|_| status == Status::AwaitingApproval).map(Into::into),
     }
 }
 

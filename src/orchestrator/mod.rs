@@ -6,6 +6,7 @@
 mod admission;
 mod agent;
 mod context;
+mod effects;
 mod event;
 mod gate;
 mod history;
@@ -23,7 +24,7 @@ mod turns;
 
 use std::{path::PathBuf, sync::Arc};
 
-use self::{history::Recent, interface::Interface, search::Indexer, turns::Turns};
+use self::{effects::Effects, history::Recent, interface::Interface, search::Indexer, turns::Turns};
 use crate::{
     bus::{Service, channel::Pool},
     config::models::Models,
@@ -36,6 +37,7 @@ const MIGRATIONS: &[&str] = &[include_str!("../../migrations/orchestrator/001-in
 struct Orchestrator {
     store: Store,
     egress: Arc<Pool>,
+    effects: Effects,
     models: Models,
     instructions_file: PathBuf,
     turns: Turns,
@@ -47,6 +49,7 @@ pub async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     let orchestrator = Arc::new(Orchestrator {
         store: daemon.open_store(MIGRATIONS)?,
         egress: Pool::new(Service::Egress, daemon.bus.clone()),
+        effects: Effects::new(&daemon.bus).await?,
         models: std::mem::take(&mut daemon.config.models),
         instructions_file: daemon.instance.instructions_file(),
         turns: Turns::default(),

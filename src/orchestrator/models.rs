@@ -38,7 +38,7 @@ impl<'a> Model<'a> {
     ) -> Result<Self> {
         let (_, card) = orchestrator.models.chain(profile.name)?[0];
         let system = profile.system_prompt(bundle, house_rules, event);
-        let offered = profile.tools.iter().filter(|tool| card.tools && bundle.denies(tool.name).is_none());
+        let offered = profile.tools(event).into_iter().filter(|tool| card.tools && bundle.denies(tool.name).is_none());
         let (tools, sizes): (Vec<_>, Vec<usize>) = offered.map(|tool| tool.spec()).unzip();
         let window = (card.context_tokens - card.output_tokens()) as usize * BYTES_PER_TOKEN;
         let room = window.saturating_sub(system.len() + sizes.iter().sum::<usize>());

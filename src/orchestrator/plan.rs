@@ -24,16 +24,20 @@ const MAX_OVERFLOWS: usize = 4;
 #[derive(Debug, PartialEq)]
 pub enum Next {
     AskModel,
-    /// `effect` is set if the call was let through before a restart, and may have been performed.
+    /// `effect` is set if the call was let through before a restart or a wait, and may have been performed.
     Call {
         call: Call,
         effect: Option<String>,
     },
+    Park,
     End(Outcome),
 }
 
 pub fn next(steps: &[Arc<Step>], max_steps: u32) -> Next {
     let end = |status, text: String| Next::End(Outcome { status, text });
+    if journal::parked_on(steps).is_some() {
+        return Next::Park;
+    }
     let rounds = journal::rounds(steps);
     if let Some(last) = rounds.last() {
         if last.completion.stop == Stop::Filtered {
@@ -44,20 +48,17 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32) -> Next {
         }
     }
 
-    let unproductive = steps
-        .iter()
-        .rev()
-        .take_while(|step| !matches!(***step, Step::Replied(_) | Step::Result(_) | Step::Compacted { .. }));
-    if unproductive.clone().filter(|step| matches!(***step, Step::Resumed)).count() > MAX_RESUMES {
+    let unproductive = steps.iter().rev().take_while(|step| {
+        !matches!(***step, Step::Replied(_) | Step::Result(_) | Step::Compacted { .. } | Step::Woken)
+    });
+    if unproductive.filter(|step| matches!(***step, Step::Resumed)).count() > MAX_RESUMES {
         return end(
             Status::Error,
             format!("The services restarted more than {MAX_RESUMES} times during this turn, so it was given up."),
         );
     }
     if let Some(call) = rounds.last().and_then(|last| last.completion.reply.calls().nth(last.results.len())) {
-        let effect = unproductive
-            .clone()
-            .find_map(|step| if let Step::Calling { effect } = &**step { Some(effect.clone()) } else { None });
+        let effect = journal::open_effect(steps);
         // No step is left in which the model could read the result.
         if effect.is_none() && rounds.len() >= max_steps as usize {
             return end(Status::Blocked, format!("Stopped: the turn reached its limit of {max_steps} steps."));

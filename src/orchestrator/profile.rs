@@ -21,7 +21,9 @@ pub struct Profile {
     instructions: &'static str,
     /// It answers the person, so it takes the house rules and the caller's instructions, and its text streams.
     pub speaks: bool,
-    pub tools: &'static [&'static Tool],
+    tools: &'static [&'static Tool],
+    /// Attached only for an event that names a project.
+    project_tools: &'static [&'static Tool],
     /// Replies of the model in one turn.
     pub max_steps: u32,
 }
@@ -31,6 +33,7 @@ pub static ORCHESTRATOR: Profile = Profile {
     instructions: include_str!("prompts/orchestrator.md"),
     speaks: true,
     tools: &[&tools::SEARCH_CONVERSATIONS, &tools::READ_MORE],
+    project_tools: &[&tools::LAND_DRAFT],
     max_steps: 25,
 };
 
@@ -39,6 +42,7 @@ pub static COMPACTION: Profile = Profile {
     instructions: include_str!("prompts/compaction.md"),
     speaks: false,
     tools: &[],
+    project_tools: &[],
     max_steps: 1,
 };
 
@@ -49,6 +53,10 @@ pub fn house_rules(file: &Path) -> Result<String> {
 }
 
 impl Profile {
+    pub fn tools(&self, event: &Event) -> Vec<&'static Tool> {
+        [self.tools, if event.project.is_some() { self.project_tools } else { &[] }].concat()
+    }
+
     /// What changes least comes first, and nothing changes within a day, so that providers' caches hit.
     pub fn system_prompt(&self, bundle: &Bundle, house_rules: &str, event: &Event) -> String {
         let mut prompt = self.instructions.trim().to_owned();

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     bus::{
         channel::{Channel, Handler},
-        chat::{Action, Request, Submission, Turn, Update, Wait},
+        chat::{Action, Request, Status, Submission, Turn, Update, Wait},
     },
     failure::{Failure, Kind, Result},
 };
@@ -34,6 +34,8 @@ impl Handler for Orchestrator {
                 let found = self.find(owner, event).await;
                 if let Ok(Found::Running(live)) = &found {
                     live.cancel.cancel();
+                    // It is no longer parked, whenever it notices.
+                    live.ending.send_if_modified(|ending| ending.take_if(|turn| is_parked(turn)).is_some());
                 }
                 follow(found, Wait::ForEnd, channel).await
             }
@@ -86,17 +88,24 @@ impl Orchestrator {
     }
 }
 
+fn is_parked(turn: &Result<Turn>) -> bool {
+    turn.as_ref().is_ok_and(|turn| turn.status == Status::AwaitingApproval)
+}
+
 fn not_stored(failure: Failure) -> Failure {
     if failure.kind == Kind::Failed { failure.during("cannot store the message") } else { failure }
 }
 
 async fn follow(found: Result<Found>, wait: Wait, Channel { reader, writer }: &mut Channel) -> io::Result<()> {
     let (mut turn, live) = match found {
-        Ok(Found::Running(live)) => (journal::turn(&live.event, &[], None), Some(live)),
+        Ok(Found::Running(live)) => {
+            let parked = live.ending.borrow().clone().and_then(Result::ok);
+            (parked.unwrap_or_else(|| journal::turn(&live.event, &[], None)), Some(live))
+        }
         Ok(Found::Stored(turn)) => (turn, None),
         Err(failure) => return writer.end::<Turn>(Err(failure)).await,
     };
-    let streaming = wait == Wait::WithUpdates;
+    let streaming = wait.streams();
     if streaming {
         writer
             .update(&Update::Accepted { event_id: turn.event_id.clone(), session_id: turn.session_id.clone() })
@@ -104,10 +113,12 @@ async fn follow(found: Result<Found>, wait: Wait, Channel { reader, writer }: &m
     }
     if let Some(live) = live.filter(|_| wait != Wait::No) {
         let (mut updates, mut ending) = (live.updates.subscribe(), live.ending.subscribe());
-        let mut sent = 0;
+        let mut sent =
+            updates.borrow().iter().rposition(|update| matches!(update, Update::Approval { .. })).unwrap_or(0);
         turn = loop {
             // Read in this order, no update can come after the end that is sent.
-            let ended = ending.borrow_and_update().clone();
+            let ended =
+                ending.borrow_and_update().clone().filter(|turn| wait != Wait::ThroughApprovals || !is_parked(turn));
             let news = if streaming { updates.borrow_and_update()[sent..].to_vec() } else { Vec::new() };
             sent += news.len();
             for update in &news {

@@ -150,7 +150,7 @@ fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
         .iter()
         .rev()
         .find_map(|step| if let journal::Step::Protocols(ids) = &**step { Some(ids.clone()) } else { None });
-    let journal::Outcome { status, text } = event.outcome.unwrap_or_default();
+    let journal::Outcome { status, text } = journal::standing(&steps, event.outcome);
     Ok(TranscriptTurn {
         event_id: event.id,
         received_at: event.received_at,

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -34,10 +37,12 @@ pub struct Live {
     pub event: Arc<Event>,
     /// All its updates so far. A follower keeps its own place in them, so a slow one holds nobody up.
     pub updates: watch::Sender<Vec<Update>>,
-    /// Set once the outcome is on disk, or to an error while it cannot be stored.
+    /// Set while it is parked, once its outcome is on disk, or to an error while that cannot be stored.
     pub ending: watch::Sender<Option<Result<Turn>>>,
     pub cancel: CancellationToken,
-    first_in_line: Notify,
+    /// A parked turn is in nobody's way.
+    parked: AtomicBool,
+    line_moved: Notify,
 }
 
 impl Live {
@@ -83,32 +88,70 @@ pub fn enter(orchestrator: &Arc<Orchestrator>, event: Event) -> Ticket {
         updates: watch::Sender::default(),
         ending: watch::Sender::default(),
         cancel: CancellationToken::new(),
-        first_in_line: Notify::new(),
+        parked: AtomicBool::new(false),
+        line_moved: Notify::new(),
     });
-    let mut lines = orchestrator.turns.lines.lock();
-    let line = lines.entry(live.event.session.clone()).or_default();
-    line.push_back(live.clone());
-    line[0].first_in_line.notify_one();
+    orchestrator.turns.lines.lock().entry(live.event.session.clone()).or_default().push_back(live.clone());
     Ticket { orchestrator: orchestrator.clone(), live }
+}
+
+fn first(line: &VecDeque<Arc<Live>>) -> Option<&Arc<Live>> {
+    line.iter().find(|live| !live.parked.load(Relaxed))
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let mut lines = self.orchestrator.turns.lines.lock();
-        let session = &self.live.event.session;
-        let Some(line) = lines.get_mut(session) else { return };
-        line.retain(|live| !Arc::ptr_eq(live, &self.live));
-        match line.front() {
-            Some(next) => next.first_in_line.notify_one(),
-            None => drop(lines.remove(session)),
-        }
+        self.move_to(Place::Gone);
     }
+}
+
+#[derive(PartialEq)]
+enum Place {
+    Parked,
+    Last,
+    Gone,
 }
 
 impl Ticket {
     /// Runs the turn to its end, whether or not anyone waits for it.
     pub fn start(self, start: Start) {
         tokio::spawn(async move { self.run(start).await });
+    }
+
+    fn move_to(&self, place: Place) {
+        let (mut lines, session) = (self.orchestrator.turns.lines.lock(), &self.live.event.session);
+        let line = lines.entry(session.clone()).or_default();
+        line.retain(|live| !Arc::ptr_eq(live, &self.live));
+        self.live.parked.store(place == Place::Parked, Relaxed);
+        line.extend((place != Place::Gone).then(|| self.live.clone()));
+        first(line).inspect(|next| next.line_moved.notify_one());
+        if line.is_empty() {
+            lines.remove(session);
+        }
+    }
+
+    async fn first_in_line(&self) {
+        let is_first = || {
+            let lines = self.orchestrator.turns.lines.lock();
+            lines.get(&self.live.event.session).and_then(first).is_some_and(|first| Arc::ptr_eq(first, &self.live))
+        };
+        while !is_first() {
+            self.live.line_moved.notified().await;
+        }
+    }
+
+    /// Waits for the owner's answer, with the session free for other turns.
+    async fn park(&self, journal: &Journal, approval: &str) -> Result<()> {
+        let Self { orchestrator, live } = self;
+        self.move_to(Place::Parked);
+        live.show(Update::Approval { approval_id: approval.into() });
+        live.ending.send_replace(Some(Ok(journal::turn(&live.event, journal.steps(), None))));
+        let effect = journal::open_effect(journal.steps()).unwrap_or_default();
+        orchestrator.effects.answered(&live.event, &effect, approval).await?;
+        live.ending.send_replace(None);
+        live.show(Update::Resumed);
+        self.move_to(Place::Last);
+        Ok(())
     }
 
     async fn run(&self, start: Start) {
@@ -121,11 +164,23 @@ impl Ticket {
         let mut past = None;
         let work = async {
             stored?;
-            live.first_in_line.notified().await;
-            if start == Start::Resumed {
-                journal.commit(Step::Resumed).await?;
+            let mut mark = (start == Start::Resumed).then_some(Step::Resumed);
+            loop {
+                if let Some(approval) = journal::parked_on(journal.steps()) {
+                    (past, mark) = (None, Some(Step::Woken));
+                    self.park(&journal, approval).await?;
+                }
+                self.first_in_line().await;
+                if let Some(mark) = mark.take() {
+                    journal.commit(mark).await?;
+                }
+                // Each run loads the protocols, so a turn that wakes is under those of that moment.
+                if let Some(outcome) =
+                    agent::run(orchestrator, &profile::ORCHESTRATOR, live, &mut journal, &mut past).await?
+                {
+                    return Ok::<_, Failure>(outcome);
+                }
             }
-            agent::run(orchestrator, &profile::ORCHESTRATOR, live, &mut journal, &mut past).await
         };
         let outcome = tokio::select! {
             biased;
@@ -146,8 +201,15 @@ impl Ticket {
                 }
             }
         };
-        if let (true, Some(past)) = (exists, past) {
-            orchestrator.recent.keep(event, past.with_turn(seq, &event.message, journal.steps(), Some(outcome.status)));
+        if let Some(effect) = journal::open_effect(journal.steps()) {
+            orchestrator.effects.abandon(event, effect);
+        }
+        match past.filter(|_| exists) {
+            Some(past) => orchestrator
+                .recent
+                .keep(event, past.with_turn(seq, &event.message, journal.steps(), Some(outcome.status))),
+            // What a later turn left there may tell of this one as still waiting.
+            None => drop(orchestrator.recent.take(&event.session)),
         }
         orchestrator.indexer.turn_ended(store, event.message.len() + outcome.text.len());
         live.ending.send_replace(Some(Ok(journal::turn(event, journal.steps(), Some(outcome)))));

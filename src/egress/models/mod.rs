@@ -3,7 +3,6 @@
 mod anthropic;
 mod attempt;
 mod chat_completions;
-mod clients;
 mod draft;
 mod fault;
 mod responses;
@@ -13,7 +12,6 @@ use std::{io, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-pub use self::clients::Clients;
 use self::{
     attempt::Attempt,
     fault::{Fault, Remedy},

@@ -116,6 +116,7 @@ fn finish_reason(turn: &Turn) -> Option<&'static str> {
     match turn.status {
         Status::Completed => Some(if turn.truncated { "length" } else { "stop" }),
         Status::Blocked => Some("content_filter"),
+        Status::AwaitingApproval => Some("stop"),
         Status::Running | Status::Cancelled | Status::Error => None,
     }
 }
@@ -184,14 +185,18 @@ impl Chunks {
             Update::Reasoning { text } => return Ok(Some(self.chunk(json!({ "reasoning_content": text }), None))),
             Update::Reset { reason } if !self.sent.is_empty() => return Err(format!("the reply broke off: {reason}")),
             Update::Tool { .. } => self.new_paragraph(),
-            Update::Reset { .. } | Update::Accepted { .. } | Update::Compacting => {}
+            Update::Reset { .. }
+            | Update::Accepted { .. }
+            | Update::Compacting
+            | Update::Approval { .. }
+            | Update::Resumed => {}
         }
         Ok(None)
     }
 
     fn end(&mut self, turn: Turn) -> Result<Vec<String>, String> {
         let Some(reason) = finish_reason(&turn) else { return Err(turn.text) };
-        if turn.status == Status::Blocked {
+        if turn.status != Status::Completed {
             self.new_paragraph();
         }
         let unsent =

@@ -1,5 +1,6 @@
 //! The built-in tools. A tool is the type of its arguments: that gives its schema, its checks and its action.
 
+mod land_draft;
 mod read_more;
 mod search_conversations;
 
@@ -16,12 +17,21 @@ use crate::{bus::model::ToolSpec, failure::Result, text};
 
 pub static SEARCH_CONVERSATIONS: Tool = Tool::of::<search_conversations::Search>("search_conversations");
 pub static READ_MORE: Tool = Tool::of::<read_more::ReadMore>("read_more");
+pub static LAND_DRAFT: Tool = Tool::of::<land_draft::LandDraft>("land_draft");
 
-pub static ALL: &[&Tool] = &[&SEARCH_CONVERSATIONS, &READ_MORE];
+pub static ALL: &[&Tool] = &[&SEARCH_CONVERSATIONS, &READ_MORE, &LAND_DRAFT];
 
 /// A call whose arguments are valid.
 pub trait Action: Send {
-    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>>;
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>>;
+}
+
+pub enum Performed {
+    Done(String),
+    /// It waits for its owner, and is to be performed again, under the same effect id, once they have answered.
+    Parked {
+        approval: String,
+    },
 }
 
 type InvalidArguments = serde_path_to_error::Error<serde_json::Error>;
@@ -48,6 +58,8 @@ impl Tool {
     pub fn spec(&self) -> (Arc<ToolSpec>, usize) {
         let make = || {
             let mut parameters = (self.schema)();
+            // Some providers refuse an object without it.
+            parameters.as_object_mut().map(|fields| fields.entry("properties").or_insert(serde_json::json!({})));
             let bytes = self.name.len() + parameters.to_string().len();
             let description = parameters.as_object_mut().and_then(|fields| fields.shift_remove("description"));
             let description = description.as_ref().and_then(Value::as_str).unwrap_or_default().replace('\n', " ");

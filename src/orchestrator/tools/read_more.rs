@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Action;
+use super::{Action, Performed};
 use crate::{
     bus::chat::Status,
     failure::{Kind, Result},
@@ -40,7 +40,7 @@ pub enum Handle {
 }
 
 impl Action for ReadMore {
-    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>> {
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
         Box::pin(async move {
             let unknown = || Kind::NotFound.because("nothing has this id. Use one that a result showed you");
             let (handle, owner) = (Handle::parse(&self.id).ok_or_else(unknown)?, permit.event().owner.clone());
@@ -50,7 +50,7 @@ impl Action for ReadMore {
                     Kind::Invalid.because(format_args!("`offset` is past the end: the text has {} bytes", whole.len()))
                 );
             }
-            Ok(handle.page(&whole, self.offset, PAGE_BYTES))
+            Ok(Performed::Done(handle.page(&whole, self.offset, PAGE_BYTES)))
         })
     }
 }
@@ -69,8 +69,12 @@ impl Handle {
         let Some(stored) = event::owned_by_seq(db, owner, event)? else { return Ok(None) };
         Ok(match self {
             Self::Turn { .. } => {
-                let reply = stored.outcome.filter(|outcome| outcome.status == Status::Completed).unwrap_or_default();
-                Some(format!("Person: {}\nAssistant: {}", stored.message, reply.text))
+                let reply = stored.outcome.filter(|outcome| outcome.status == Status::Completed);
+                Some(format!(
+                    "Person: {}\nAssistant: {}",
+                    stored.message,
+                    reply.map(|reply| reply.text).unwrap_or_default()
+                ))
             }
             Self::Result { place, .. } => match journal::read(db, event)?.get(place).map(|step| &**step) {
                 Some(Step::Result(result)) => Some(result.content.clone()),

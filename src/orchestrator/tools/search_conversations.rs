@@ -3,7 +3,7 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Handle};
+use super::{Action, Handle, Performed};
 use crate::{
     failure::Result,
     orchestrator::{
@@ -25,15 +25,15 @@ pub struct Search {
 }
 
 impl Action for Search {
-    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<String>> {
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
         Box::pin(async move {
             let (query, owner) = (Query::new(&self.query)?, permit.event().owner.clone());
             let (hits, query) =
                 permit.store().run(move |db| Ok((search::find(db, &owner, &query, MAX_HITS)?, query))).await?;
             if hits.is_empty() {
-                return Ok("No past conversation has any of these words.".into());
+                return Ok(Performed::Done("No past conversation has any of these words.".into()));
             }
-            Ok(hits.iter().map(|hit| describe(hit, &query)).collect::<Vec<_>>().join("\n\n"))
+            Ok(Performed::Done(hits.iter().map(|hit| describe(hit, &query)).collect::<Vec<_>>().join("\n\n")))
         })
     }
 }

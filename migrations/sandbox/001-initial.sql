@@ -1,0 +1,63 @@
+CREATE TABLE projects (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    owner      TEXT NOT NULL,
+    slug       TEXT NOT NULL,
+    repository INTEGER NOT NULL,
+    source     TEXT NOT NULL,
+    settings   TEXT NOT NULL,
+    -- The commit that it was added as.
+    first      TEXT NOT NULL,
+    -- The commit that the project is. It is kept here and not in Git, so that it moves in one transaction with the
+    -- ledger, and no landing is ever half done.
+    head       TEXT NOT NULL,
+    UNIQUE (owner, slug)
+) STRICT;
+
+CREATE TABLE drafts (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    project  INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    name     TEXT NOT NULL,
+    -- The commit that its files are changes to.
+    base     TEXT NOT NULL,
+    -- The base that its own `.git` and caches were last set up for.
+    prepared TEXT NOT NULL,
+    UNIQUE (project, name)
+) STRICT;
+
+-- Those that can be undone, the last first.
+CREATE TABLE landings (
+    id      INTEGER PRIMARY KEY,
+    project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    before  TEXT NOT NULL,
+    summary TEXT NOT NULL
+) STRICT;
+CREATE INDEX landings_by_project ON landings (project);
+
+-- The ledger. A row is stored before its effect starts, and gets its outcome when that is done.
+CREATE TABLE effects (
+    owner      TEXT NOT NULL,
+    id         TEXT NOT NULL,
+    -- The digest of what was asked, so that an id cannot stand for two things.
+    request    BLOB NOT NULL,
+    started_at INTEGER NOT NULL,
+    outcome    TEXT,
+    PRIMARY KEY (owner, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX effects_unfinished ON effects (owner) WHERE outcome IS NULL;
+
+-- A landing that waits for approval, with all that it takes to finish it.
+CREATE TABLE proposals (
+    owner    TEXT NOT NULL,
+    effect   TEXT NOT NULL,
+    project  INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    proposal TEXT NOT NULL,
+    PRIMARY KEY (owner, effect)
+) STRICT;
+
+-- A command that was allowed `host` went on to need `companion`, as with an index and its files.
+CREATE TABLE companions (
+    owner     TEXT NOT NULL,
+    host      TEXT NOT NULL,
+    companion TEXT NOT NULL,
+    PRIMARY KEY (owner, host, companion)
+) STRICT, WITHOUT ROWID;

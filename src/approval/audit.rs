@@ -1,0 +1,125 @@
+//! The audit: a chain of records, each of which seals all before it.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row};
+use sha2::{Digest, Sha256};
+
+use super::{
+    machine::{Actor, Grant, Request},
+    prompt,
+};
+use crate::{
+    bus::{
+        access::Person,
+        approval::State,
+        interfaces::{AuditHead, AuditRecord},
+    },
+    failure::{Kind, Result},
+};
+
+pub const MAX_PAGE: u32 = 1000;
+
+/// A record that has no place in the chain yet.
+pub struct Entry(AuditRecord);
+
+impl Entry {
+    pub fn of_request(request: &Request, summary: String, actor: Actor) -> Self {
+        Self(AuditRecord {
+            event: if request.state == State::Pending { "asked" } else { request.state.name() }.into(),
+            subject: request.id.clone(),
+            kind: request.scopes.first().map_or("", prompt::kind).into(),
+            summary,
+            owner: request.effect.owner.clone(),
+            actor: name(actor),
+            digest: request.digest.clone(),
+            ..AuditRecord::default()
+        })
+    }
+
+    pub fn of_grant(event: &str, id: i64, grant: &Grant, actor: Actor) -> Self {
+        let summary = prompt::grant(grant);
+        Self(AuditRecord {
+            event: event.into(),
+            subject: format!("grant {id}"),
+            kind: prompt::kind(&grant.scope).into(),
+            digest: hex::encode(Sha256::digest(&summary)),
+            summary,
+            owner: grant.owner.clone(),
+            actor: name(actor),
+            ..AuditRecord::default()
+        })
+    }
+}
+
+/// In brackets, which no user's name has.
+fn name(actor: Actor) -> String {
+    match actor {
+        Actor::Asker => "(sandbox)".into(),
+        Actor::Clock => "(clock)".into(),
+        Actor::Grant => "(grant)".into(),
+        Actor::Person(name) => name,
+    }
+}
+
+fn seal(previous: &str, record: &AuditRecord) -> String {
+    let AuditRecord { seq, at, event, subject, kind, summary, owner, actor, digest, hash: _ } = record;
+    let fields = serde_json::json!([previous, seq, at, event, subject, kind, summary, owner, actor, digest]);
+    hex::encode(Sha256::digest(fields.to_string()))
+}
+
+fn record(row: &Row) -> rusqlite::Result<AuditRecord> {
+    let (seq, at, event, subject, kind, summary, owner, actor, digest, hash) = row.try_into()?;
+    Ok(AuditRecord { seq, at, event, subject, kind, summary, owner, actor, digest, hash })
+}
+
+pub fn head(db: &Connection) -> Result<AuditHead> {
+    let head = db.prepare_cached("SELECT seq, hash FROM audit_head")?.query_row([], |row| row.try_into()).optional()?;
+    let (records, hash) = head.ok_or_else(|| Kind::Failed.because("the audit is broken: its head is missing"))?;
+    Ok(AuditHead { records, hash })
+}
+
+pub fn append(db: &Connection, now: Timestamp, Entry(mut record): Entry) -> Result<AuditRecord> {
+    let head = head(db)?;
+    (record.seq, record.at) = (head.records + 1, format!("{now:.3}"));
+    record.hash = seal(&head.hash, &record);
+    let AuditRecord { seq, at, event, subject, kind, summary, owner, actor, digest, hash } = &record;
+    let mut insert = db.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    insert.execute((seq, at, event, subject, kind, summary, owner, actor, digest, hash))?;
+    db.prepare_cached("UPDATE audit_head SET seq = ?, hash = ?")?.execute((seq, hash))?;
+    Ok(record)
+}
+
+/// The journal is a second copy of the chain, which the broker's user cannot rewrite. It gets no content.
+pub fn mirror(record: &AuditRecord) {
+    let AuditRecord { seq, event, subject, kind, actor, digest, hash, .. } = record;
+    tracing::info!(audit_seq = seq, subject, kind, actor, digest, outcome = event, chain_head = hash, "audit");
+}
+
+/// The person's records before `before`, the newest first.
+pub fn page(db: &Connection, person: &Person, before: i64, limit: u32) -> Result<Vec<AuditRecord>> {
+    let mut query = db.prepare("SELECT * FROM audit WHERE seq < ? AND (? OR owner = ?) ORDER BY seq DESC LIMIT ?")?;
+    let rows = query.query_map((before, person.administrator, &person.name, limit.min(MAX_PAGE)), record)?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
+/// Walks the whole chain. `earlier_head` was noted elsewhere: a chain that was written anew does not have it.
+pub fn verify(db: &Connection, earlier_head: &str) -> Result<AuditHead> {
+    let broken = |how: String| Err(Kind::Failed.because(format_args!("the audit is broken: {how}")));
+    let (mut reached, mut met) = (AuditHead { records: 0, hash: String::new() }, earlier_head.is_empty());
+    for record in db.prepare("SELECT * FROM audit ORDER BY seq")?.query_map([], record)? {
+        let (record, seq) = (record?, reached.records + 1);
+        if record.seq != seq {
+            return broken(format!("record {seq} is missing"));
+        }
+        if record.hash != seal(&reached.hash, &record) {
+            return broken(format!("record {seq} was changed"));
+        }
+        met |= record.hash.eq_ignore_ascii_case(earlier_head);
+        reached = AuditHead { records: seq, hash: record.hash };
+    }
+    let head = head(db)?;
+    if reached != head {
+        return broken(format!("its records end at {}, and its head says {}", reached.records, head.records));
+    }
+    if met { Ok(head) } else { broken("no record has the hash that you gave".into()) }
+}

@@ -1,0 +1,153 @@
+//! `org.simone.Approval1`.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use zbus::{fdo::Result, message::Header};
+
+use super::{
+    Approval,
+    askers::Asker,
+    audit,
+    book::Book,
+    machine::{self, Answer, Request},
+    prompt,
+};
+use crate::{
+    bus::{
+        self,
+        access::Access,
+        approval::{Scope, State},
+        channel,
+        interfaces::{ActionRecord, ApprovalRecord, AuditHead, AuditRecord, GrantRecord, Report},
+    },
+    failure::{self, Kind},
+};
+
+const MAX_REASON_BYTES: usize = 4000;
+
+pub struct Interface {
+    pub approval: Arc<Approval>,
+    pub access: Access,
+}
+
+#[zbus::interface(name = "org.simone.Approval1")]
+impl Interface {
+    async fn status(&self, #[zbus(header)] call: Header<'_>) -> Result<Report> {
+        let person = self.access.person(&call).await?;
+        let checked = self.approval.transact(move |book| audit::head(book.db).and_then(|_| pending(book, &person)));
+        Ok(match checked.await {
+            Ok(pending) => Report::new([("requests", format!("{} pending", pending.len()))], Vec::new()),
+            Err(failure) => Report::new([], vec![failure.message]),
+        })
+    }
+
+    async fn open_channel(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
+        let service = self.access.service(&call).await?;
+        Ok(channel::open(Arc::new(Asker { approval: self.approval.clone(), service }))?)
+    }
+
+    async fn list_approvals(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<ApprovalRecord>> {
+        let person = self.access.person(&call).await?;
+        Ok(self.approval.transact(move |book| pending(book, &person)).await?)
+    }
+
+    async fn show_approval(
+        &self,
+        #[zbus(header)] call: Header<'_>,
+        id: String,
+    ) -> Result<(ApprovalRecord, zbus::OwnedFd)> {
+        let person = self.access.person(&call).await?;
+        let shown = self.approval.transact(move |book| {
+            let request = book.visible(&person, &id)?;
+            Ok((record(book, &request)?, book.action(&request)?))
+        });
+        let (record, action) = shown.await?;
+        Ok((record, bus::as_file(prompt::whole(&action).as_bytes())?))
+    }
+
+    async fn decide(&self, #[zbus(header)] call: Header<'_>, id: String, answer: &str, reason: String) -> Result<()> {
+        let person = self.access.person(&call).await?;
+        let answer = match answer {
+            "once" => Answer::Once,
+            "session" => Answer::Session,
+            "always" => Answer::Always,
+            "deny" if reason.len() <= MAX_REASON_BYTES => Answer::Deny { reason },
+            "deny" => Err(Kind::Invalid.because(format_args!("a reason has at most {MAX_REASON_BYTES} bytes")))?,
+            _ => Err(Kind::Invalid.because("the answer is `once`, `session`, `always` or `deny`"))?,
+        };
+        Ok(self.approval.transact(move |book| book.decide(&person, &id, answer)).await?)
+    }
+
+    async fn list_grants(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<GrantRecord>> {
+        let person = self.access.person(&call).await?;
+        let grants = self.approval.transact(|book| book.numbered_grants(None)).await?;
+        let visible = grants.into_iter().filter(|(_, grant)| machine::may_see(&person, &grant.owner));
+        let records = visible.map(|(id, grant)| GrantRecord {
+            id,
+            scope: prompt::scope(&grant.scope),
+            session: grant.session.unwrap_or_default(),
+            expires_at: grant.expires.map(|expires| format!("{expires:.0}")).unwrap_or_default(),
+            owner: grant.owner,
+        });
+        Ok(records.collect())
+    }
+
+    async fn add_grant(
+        &self,
+        #[zbus(header)] call: Header<'_>,
+        kind: &str,
+        host: &str,
+        project: &str,
+        seconds: u32,
+    ) -> Result<()> {
+        let person = self.access.person(&call).await?;
+        let project = (!project.is_empty()).then(|| project.parse()).transpose()?;
+        let scope = match (kind, project) {
+            ("download", project) => Scope::Download { host: host.parse()?, project },
+            ("land", Some(project)) if host.is_empty() => Scope::Land { project },
+            _ => Err(Kind::Invalid.because("a grant is to `download` from a host, or to `land` in a project"))?,
+        };
+        let expires = (seconds > 0).then(|| Timestamp::now() + SignedDuration::from_secs(seconds.into()));
+        Ok(self.approval.transact(move |book| book.grant(&person, scope, expires)).await?)
+    }
+
+    async fn revoke_grant(&self, #[zbus(header)] call: Header<'_>, id: i64) -> Result<()> {
+        let person = self.access.person(&call).await?;
+        Ok(self.approval.transact(move |book| book.revoke(&person, id)).await?)
+    }
+
+    async fn list_audit(&self, #[zbus(header)] call: Header<'_>, before: i64, limit: u32) -> Result<Vec<AuditRecord>> {
+        let person = self.access.person(&call).await?;
+        Ok(self.approval.store.run(move |db| audit::page(db, &person, before, limit)).await?)
+    }
+
+    async fn verify_audit(&self, #[zbus(header)] call: Header<'_>, earlier_head: String) -> Result<AuditHead> {
+        self.access.check(&call).await?;
+        Ok(self.approval.store.run(move |db| audit::verify(db, &earlier_head)).await?)
+    }
+}
+
+fn pending(book: &Book, person: &bus::access::Person) -> failure::Result<Vec<ApprovalRecord>> {
+    let waiting = |request: &&Request| {
+        request.state_at(book.now) == State::Pending && machine::may_see(person, &request.effect.owner)
+    };
+    book.open()?.iter().filter(waiting).map(|request| record(book, request)).collect()
+}
+
+fn record(book: &Book, request: &Request) -> failure::Result<ApprovalRecord> {
+    Ok(ApprovalRecord {
+        id: request.id.clone(),
+        action: ActionRecord {
+            kind: request.scopes.first().map_or("", prompt::kind).into(),
+            summary: book.summary(&request.id)?,
+            digest: request.digest.clone(),
+            scopes: request.scopes.iter().map(prompt::scope).collect(),
+        },
+        owner: request.effect.owner.clone(),
+        state: request.state_at(book.now).name().into(),
+        reason: request.reason.clone(),
+        asked_at: format!("{:.0}", request.asked_at),
+        expires_at: format!("{:.0}", request.expires),
+    })
+}

@@ -1,0 +1,188 @@
+//! Every decision of the broker, as pure functions: a request, the owner's grants and the time give changes.
+//!
+//! ```text
+//! pending -> approved -> used
+//!    |          |
+//!    +----------+-----> denied, expired, withdrawn
+//! ```
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    bus::{
+        access::Person,
+        approval::{Effect, Host, Scope, State},
+    },
+    failure::{Kind, Result},
+};
+
+/// The least time that a yes stays good for, so that one given at the last moment can still be used.
+const TIME_TO_REDEEM: SignedDuration = SignedDuration::from_mins(10);
+/// A session has no end that the broker could see.
+const SESSION_GRANT_LIFE: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub id: String,
+    pub effect: Effect,
+    pub session: String,
+    pub digest: String,
+    pub scopes: Vec<Scope>,
+    pub state: State,
+    pub by_grant: bool,
+    pub reason: String,
+    pub asked_at: Timestamp,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub owner: String,
+    pub scope: Scope,
+    pub session: Option<String>,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Once,
+    Session,
+    Always,
+    Deny { reason: String },
+}
+
+#[derive(Clone, Debug)]
+pub enum Actor {
+    Asker,
+    Clock,
+    Grant,
+    Person(String),
+}
+
+/// Each is stored together with its audit record.
+#[derive(Debug)]
+pub enum Change {
+    Request(Request, Actor),
+    Grant(Grant, Actor),
+    Revoke(i64, Grant, Actor),
+}
+
+impl Grant {
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.expires.is_none_or(|expires| now < expires)
+    }
+
+    fn includes(&self, wanted: &Scope) -> bool {
+        match (&self.scope, wanted) {
+            (Scope::Download { host, project: None }, Scope::Download { host: wanted, .. }) => host == wanted,
+            (scope, wanted) => scope == wanted,
+        }
+    }
+}
+
+pub fn granted(grants: &[Grant], owner: &str, session: &str, scope: &Scope, now: Timestamp) -> bool {
+    grants.iter().any(|grant| {
+        let in_session = grant.session.as_ref().is_none_or(|only| only == session);
+        grant.owner == owner && in_session && grant.is_live(now) && grant.includes(scope)
+    })
+}
+
+/// The administrator sees and stops anything, but only an owner allows.
+pub fn may_see(person: &Person, owner: &str) -> bool {
+    person.administrator || person.name == owner
+}
+
+pub fn revoke(id: i64, grant: Grant, person: &Person) -> Option<Change> {
+    may_see(person, &grant.owner).then(|| Change::Revoke(id, grant, Actor::Person(person.name.clone())))
+}
+
+impl Request {
+    /// Time alone ends a request, whether or not that has been written down yet.
+    pub fn state_at(&self, now: Timestamp) -> State {
+        if self.is_open() && now >= self.expires { State::Expired } else { self.state }
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.state, State::Pending | State::Approved)
+    }
+
+    fn is_granted(&self, grants: &[Grant], now: Timestamp) -> bool {
+        let covered = |scope| granted(grants, &self.effect.owner, &self.session, scope, now);
+        !self.scopes.is_empty() && self.scopes.iter().all(covered)
+    }
+
+    fn becomes(&self, state: State, actor: Actor) -> Change {
+        Change::Request(Self { state, ..self.clone() }, actor)
+    }
+
+    fn must_be(&self, state: State, now: Timestamp) -> Result<()> {
+        let actual = self.state_at(now);
+        if actual == state { Ok(()) } else { Err(actual.refusal(&self.reason)) }
+    }
+
+    pub fn ask(&self, grants: &[Grant], now: Timestamp) -> Vec<Change> {
+        let mut changes = vec![self.becomes(State::Pending, Actor::Asker)];
+        if self.is_granted(grants, now) {
+            changes.push(Self { by_grant: true, ..self.clone() }.becomes(State::Approved, Actor::Grant));
+        }
+        changes
+    }
+
+    pub fn decide(&self, person: &Person, answer: Answer, now: Timestamp) -> Result<Vec<Change>> {
+        let (owner, actor) = (&self.effect.owner, Actor::Person(person.name.clone()));
+        let denies = matches!(answer, Answer::Deny { .. });
+        if person.name != *owner && !(denies && person.administrator) {
+            return Err(Kind::Forbidden.because(format_args!("only its owner, {owner}, may approve it")));
+        }
+        // A yes can be taken back until it is used.
+        if !(denies && self.state_at(now) == State::Approved) {
+            self.must_be(State::Pending, now)?;
+        }
+        let term = match answer {
+            Answer::Deny { reason } => return Ok(vec![Self { reason, ..self.clone() }.becomes(State::Denied, actor)]),
+            Answer::Once => None,
+            Answer::Session => Some((Some(self.session.clone()), Some(now + SESSION_GRANT_LIFE))),
+            Answer::Always => Some((None, None)),
+        };
+        let approved =
+            Self { by_grant: term.is_some(), expires: self.expires.max(now + TIME_TO_REDEEM), ..self.clone() };
+        let mut changes = vec![approved.becomes(State::Approved, actor.clone())];
+        if let Some((session, expires)) = term {
+            let grant =
+                |scope: &Scope| Grant { owner: owner.clone(), scope: scope.clone(), session: session.clone(), expires };
+            changes.extend(self.scopes.iter().map(|scope| Change::Grant(grant(scope), actor.clone())));
+        }
+        Ok(changes)
+    }
+
+    pub fn redeem(&self, digest: &str, grants: &[Grant], now: Timestamp) -> Result<Change> {
+        self.must_be(State::Approved, now)?;
+        if digest != self.digest {
+            return Err(Kind::Forbidden.because("what was approved is another action"));
+        }
+        if self.by_grant && !self.is_granted(grants, now) {
+            return Err(Kind::Forbidden.because("the grant that allowed it has ended"));
+        }
+        Ok(self.becomes(State::Used, Actor::Asker))
+    }
+
+    /// One approval serves all of a command's downloads, so each is checked, and a revocation bites at once.
+    pub fn covers(&self, host: &Host, grants: &[Grant], now: Timestamp) -> Result<()> {
+        self.must_be(State::Used, now)?;
+        let scope =
+            self.scopes.iter().find(|scope| matches!(scope, Scope::Download { host: named, .. } if named == host));
+        match scope {
+            Some(scope) if !self.by_grant || granted(grants, &self.effect.owner, &self.session, scope, now) => Ok(()),
+            Some(_) => Err(Kind::Forbidden.because("the grant that allowed it has ended")),
+            None => Err(Kind::Forbidden.because("what was approved is another action")),
+        }
+    }
+
+    pub fn withdraw(&self) -> Option<Change> {
+        self.is_open().then(|| self.becomes(State::Withdrawn, Actor::Asker))
+    }
+
+    pub fn expire(&self, now: Timestamp) -> Option<Change> {
+        (self.state_at(now) != self.state).then(|| self.becomes(State::Expired, Actor::Clock))
+    }
+}

@@ -1,0 +1,87 @@
+//! Requests, decisions, grants and the audit. No other service can read them.
+//!
+//! `machine` decides, `book` stores, `prompt` words and `audit` seals. People come in by `interface`, services by
+//! `askers`.
+
+mod askers;
+mod audit;
+mod book;
+mod interface;
+mod machine;
+mod prompt;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::Notify;
+
+use self::{book::Book, interface::Interface};
+use crate::{bus::hints, daemon::Daemon, failure::Result, store::Store};
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/approval/001-initial.sql")];
+/// A timer stands still while the machine sleeps, so a long one is set again.
+const LONGEST_TIMER: Duration = Duration::from_secs(600);
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+struct Approval {
+    store: Store,
+    bus: zbus::Connection,
+    time_to_answer: SignedDuration,
+    asked: Notify,
+}
+
+pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
+    let approval = Arc::new(Approval {
+        store: daemon.open_store(MIGRATIONS)?,
+        bus: daemon.bus.clone(),
+        time_to_answer: SignedDuration::from_secs(daemon.config.approval.expire_seconds.get().into()),
+        asked: Notify::new(),
+    });
+    daemon.publish(Interface { approval: approval.clone(), access: daemon.access() }).await?;
+    // The process before this one may have died between a decision and its hint.
+    hints::send(&daemon.bus, hints::ANY).await;
+    tokio::spawn(async move { approval.expire().await });
+    daemon.serve("ready for requests").await
+}
+
+impl Approval {
+    /// Runs `job` as one transaction. Nobody hears of a change before it and its audit record are on disk.
+    async fn transact<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Book) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let committed = self.store.run(|db| {
+            let mut book = Book { db, now: Timestamp::now(), written: Vec::new() };
+            job(&mut book).map(|value| (value, book.written))
+        });
+        let (value, written) = committed.await?;
+        written.iter().for_each(audit::mirror);
+        for record in &written {
+            match &*record.event {
+                "asked" => self.asked.notify_one(),
+                "approved" | "denied" | "expired" | "withdrawn" => hints::send(&self.bus, &record.subject).await,
+                _ => {}
+            }
+        }
+        Ok(value)
+    }
+
+    /// Silence is denial. With no request open, this sleeps until there is one.
+    async fn expire(&self) {
+        loop {
+            let pause = match self.transact(|book| book.expire()).await {
+                Ok(None) => Duration::MAX,
+                Ok(Some(next)) => {
+                    Timestamp::now().duration_until(next).try_into().unwrap_or(Duration::ZERO).min(LONGEST_TIMER)
+                }
+                Err(failure) => {
+                    tracing::error!("cannot store expiries: {failure}");
+                    STORE_RETRY
+                }
+            };
+            let _ = tokio::time::timeout(pause, self.asked.notified()).await;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The words that a person decides on. They come from the typed action, and nothing in it can hide or pose as them.
+
+use std::fmt::Write;
+
+use super::machine::Grant;
+use crate::{
+    bus::approval::{Action, FileChange, FileKind, Landing, Scope},
+    text,
+};
+
+pub fn kind(scope: &Scope) -> &'static str {
+    match scope {
+        Scope::Land { .. } => "land",
+        Scope::Download { .. } => "download",
+    }
+}
+
+pub fn scope(scope: &Scope) -> String {
+    match scope {
+        Scope::Land { project } => format!("land any change in {project}"),
+        Scope::Download { host, project: Some(project) } => format!("download from {host} in {project}"),
+        Scope::Download { host, project: None } => format!("download from {host} in any project"),
+    }
+}
+
+pub fn grant(grant: &Grant) -> String {
+    let session = grant.session.as_ref().map(|session| format!(", in session {}", line(session)));
+    let expiry = grant.expires.map(|expires| format!(", until {expires:.0}"));
+    [Some(scope(&grant.scope)), session, expiry].into_iter().flatten().collect()
+}
+
+/// One line, which holds no text that a model chose except checked names of hosts.
+pub fn summary(action: &Action) -> String {
+    match action {
+        Action::Land(Landing { project, files, .. }) => {
+            let lines = files.iter().filter_map(|file| file.lines);
+            let (added, removed) = lines.fold((0, 0), |sum, (a, r)| (sum.0 + u64::from(a), sum.1 + u64::from(r)));
+            let unseen = files.iter().filter(|file| is_unseen(file)).count();
+            let unseen = if unseen == 0 { String::new() } else { format!(", {unseen} binary and not shown") };
+            format!("Land {} (+{added} -{removed}{unseen}) in {project}", text::count(files.len(), "file"))
+        }
+        Action::Download { project, hosts, .. } => {
+            let hosts: Vec<_> = hosts.iter().map(|host| host.as_str()).collect();
+            format!("Download from {} in {project}", hosts.join(", "))
+        }
+    }
+}
+
+/// The whole prompt. The summary is last, so that it is what stays on the screen.
+pub fn whole(action: &Action) -> String {
+    let mut prompt = String::new();
+    match action {
+        Action::Land(Landing { draft, files, diff, .. }) => {
+            diff.split_terminator('\n').for_each(|text| _ = writeln!(prompt, "{}", line(text)));
+            let _ = writeln!(prompt, "\nFrom the draft {draft}:");
+            files.iter().for_each(|file| _ = writeln!(prompt, "  {}", change(file)));
+        }
+        Action::Download { command, .. } => {
+            let _ = writeln!(prompt, "For the command: {}", line(command));
+            prompt.push_str("It may only read, but each host sees the addresses that it asks for.\n");
+        }
+    }
+    prompt + &summary(action)
+}
+
+fn is_unseen(file: &FileChange) -> bool {
+    file.lines.is_none() && file.after.is_some()
+}
+
+fn change(file: &FileChange) -> String {
+    let verb = match (file.before, file.after) {
+        (None, _) => "add",
+        (_, None) => "delete",
+        _ => "change",
+    };
+    let size = file.lines.map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
+    let kind = match file.after {
+        Some(FileKind::Symlink) => ", symbolic link",
+        Some(FileKind::Executable) if file.before != file.after => ", now executable",
+        _ => "",
+    };
+    format!("{verb:<7}{:<12}{}", format!("{size}{kind} "), line(&file.path))
+}
+
+/// Spells out whatever would break the line, steer a terminal, or not be seen at all.
+fn line(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let hidden = c.is_control() || (!c.is_ascii() && (c.is_whitespace() || IGNORABLE.contains(c)));
+        match c {
+            '\t' => shown.push(c),
+            '\r' => shown.push('␍'),
+            _ if hidden => _ = write!(shown, "\\u{:04x}", u32::from(c)),
+            _ => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// Zero-width characters, bidirectional marks, tags, variation selectors and fillers.
+const IGNORABLE: icu_properties::CodePointSetDataBorrowed<'static> =
+    icu_properties::CodePointSetData::new::<icu_properties::props::DefaultIgnorableCodePoint>();
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_in_an_action_can_hide_steer_or_start_a_line_of_its_own() {
+        let file =
+            FileChange { path: "a\nLand 0 files".into(), before: None, after: Some(FileKind::Symlink), lines: None };
+        let name = |name: &str| name.parse().unwrap();
+        let landing = Landing {
+            project: name("app"),
+            draft: name("main"),
+            base: String::new(),
+            commit: String::new(),
+            files: vec![file],
+            diff: "+\u{1b}[2J\u{202e}\u{200b}\u{e0041}\u{2028}é\r\n".into(),
+        };
+        assert_eq!(
+            whole(&Action::Land(landing)),
+            "+\\u001b[2J\\u202e\\u200b\\ue0041\\u2028é␍\n\nFrom the draft main:\n  \
+             add    binary, symbolic link a\\u000aLand 0 files\nLand 1 file (+0 -0, 1 binary and not shown) in app"
+        );
+    }
+}

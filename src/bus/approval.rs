@@ -1,0 +1,225 @@
+//! What a service asks of the approval broker. Actions and scopes are stored, so they are part of the stored format.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use crate::{
+    failure::{Failure, Kind},
+    name::Name,
+    text,
+};
+
+/// One effect, of one person. An approval is for exactly one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effect {
+    pub owner: String,
+    pub id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Ends with a [`Standing`]. Asking again for the same effect and action changes nothing.
+    Ask { effect: Effect, session: String, action: Action },
+    /// Ends with a [`Standing`].
+    Look { effect: Effect },
+    /// Uses the approval up. Ends with nothing, and only then may the effect be performed.
+    Redeem { effect: Effect, digest: String },
+    /// Ends with nothing.
+    Withdraw { effect: Effect },
+    /// Ends with a `bool` for each scope.
+    Granted { owner: String, session: String, scopes: Vec<Scope> },
+    /// Ends with nothing if this redeemed effect still allows downloads from the host.
+    Covers { effect: Effect, host: Host },
+}
+
+/// All that an asker learns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub id: String,
+    pub state: State,
+    /// The person's words, with a denial.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Pending,
+    Approved,
+    Denied,
+    Expired,
+    Withdrawn,
+    Used,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Expired => "expired",
+            Self::Withdrawn => "withdrawn",
+            Self::Used => "used",
+        }
+    }
+
+    /// Why a request in this state allows nothing. It suggests no other way to the same end.
+    pub fn refusal(self, reason: &str) -> Failure {
+        Kind::Forbidden.because(match self {
+            Self::Pending => "it is not approved yet".into(),
+            Self::Approved => "it is approved already".into(),
+            Self::Denied if reason.is_empty() => "it was denied".into(),
+            Self::Denied => format!("it was denied: {reason}"),
+            Self::Expired => "it expired, which counts as denied".into(),
+            Self::Withdrawn => "it was withdrawn".into(),
+            Self::Used => "its approval is used up".into(),
+        })
+    }
+}
+
+/// Built by the service that would perform it, from what that service saw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Land(Landing),
+    Download { project: Name, hosts: Vec<Host>, command: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Landing {
+    pub project: Name,
+    pub draft: Name,
+    /// The commit that the project must still be at.
+    pub base: String,
+    /// The commit that it then becomes.
+    pub commit: String,
+    pub files: Vec<FileChange>,
+    pub diff: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: String,
+    pub before: Option<FileKind>,
+    pub after: Option<FileKind>,
+    /// Added and removed. None for a binary file.
+    pub lines: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileKind {
+    Plain,
+    Executable,
+    Symlink,
+}
+
+/// What a grant allows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Scope {
+    Land {
+        project: Name,
+    },
+    /// Without a project, in all of the owner's.
+    Download {
+        host: Host,
+        project: Option<Name>,
+    },
+}
+
+impl Action {
+    pub fn digest(&self) -> String {
+        hex::encode(Sha256::digest(serde_json::to_vec(self).expect("an action is plain data")))
+    }
+
+    /// The narrowest scopes that together allow it.
+    pub fn scopes(&self) -> Vec<Scope> {
+        match self {
+            Self::Land(landing) => vec![Scope::Land { project: landing.project.clone() }],
+            Self::Download { project, hosts, .. } => hosts.iter().map(|host| host.scope_in(project)).collect(),
+        }
+    }
+}
+
+/// A host as a URL has it, in lower case, with its port unless that is 80 or 443.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Host(String);
+
+impl Host {
+    pub fn of(url: &Url) -> Result<Self, Failure> {
+        let plain = |name: &&str| {
+            name.len() <= 253 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:[]".contains(&b))
+        };
+        match (url.scheme(), url.host_str().filter(plain), url.port_or_known_default()) {
+            ("http" | "https", Some(name), Some(80 | 443)) => Ok(Self(name.into())),
+            ("http" | "https", Some(name), Some(port)) => Ok(Self(format!("{name}:{port}"))),
+            _ => Err(Kind::Invalid.because("only http and https addresses of a plain host can be read")),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn scope_in(&self, project: &Name) -> Scope {
+        Scope::Download { host: self.clone(), project: Some(project.clone()) }
+    }
+}
+
+impl FromStr for Host {
+    type Err = Failure;
+
+    /// Takes a URL too, but none with a path: a grant would not keep to it.
+    fn from_str(given: &str) -> Result<Self, Failure> {
+        let url = Url::parse(&if given.contains("://") { given.into() } else { format!("https://{given}") }).ok();
+        let bare = url.filter(|url| url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization()));
+        bare.and_then(|url| Self::of(&url).ok()).ok_or_else(|| {
+            Kind::Invalid.because(format_args!(
+                "{:?} is not a host: give a name such as example.org or example.org:8443, with no path or wildcard",
+                text::head(given, 80)
+            ))
+        })
+    }
+}
+
+impl TryFrom<String> for Host {
+    type Error = Failure;
+
+    fn try_from(given: String) -> Result<Self, Failure> {
+        given.parse()
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_has_one_spelling_and_no_path_user_or_wildcard() {
+        for (given, host) in [
+            ("Example.ORG", "example.org"),
+            ("https://example.org/", "example.org"),
+            ("example.org:80", "example.org"),
+            ("http://example.org:8443", "example.org:8443"),
+            ("0x7f.1:81", "127.0.0.1:81"),
+            ("bücher.example", "xn--bcher-kva.example"),
+        ] {
+            assert_eq!(given.parse::<Host>().unwrap().as_str(), host);
+        }
+        for bad in ["", "*.example.org", "example.org/path", "me@example.org", "ftp://example.org", "a b", "a?b"] {
+            assert!(bad.parse::<Host>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! `sim-one approval`, `grant` and `audit`.
+
+use std::{fs::File, io::stdout};
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use serde::Serialize;
+
+use super::{
+    admin::answer,
+    output::{self, Output, local_time_of, remark},
+};
+use crate::{
+    bus::{
+        self,
+        approval::Host,
+        interfaces::{ApprovalProxy, ApprovalRecord, AuditRecord},
+    },
+    instance::Instance,
+    name::Name,
+    text,
+};
+
+#[derive(Subcommand)]
+pub enum ApprovalCommand {
+    /// List the requests that wait for an answer
+    List,
+    /// Show all that a request would do
+    Show { id: String },
+    /// Allow it, this once
+    Approve {
+        id: String,
+        /// Also allow its like in the same session, for a day
+        #[arg(long, conflicts_with = "always")]
+        session: bool,
+        /// Also allow its like until the grant is revoked
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse it
+    Deny {
+        id: String,
+        /// Told to whoever asked
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum GrantCommand {
+    /// List the standing permissions
+    List,
+    /// Allow something without being asked
+    Add {
+        #[command(subcommand)]
+        scope: NewGrant,
+        /// Let it end after this long, such as 90m or 7d
+        #[arg(long = "for", global = true, value_name = "TIME", value_parser = seconds)]
+        seconds: Option<u32>,
+    },
+    /// End a grant, at once
+    Revoke { id: i64 },
+}
+
+#[derive(Subcommand)]
+pub enum NewGrant {
+    /// Sandboxes may read from these hosts, and never write to them
+    Download {
+        #[arg(required = true, value_name = "HOST")]
+        hosts: Vec<Host>,
+        /// In this project only
+        #[arg(long, value_name = "SLUG")]
+        project: Option<Name>,
+    },
+    /// Any change may land in a project, unseen
+    Land {
+        #[arg(long, value_name = "SLUG")]
+        project: Name,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// List the last records
+    List {
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+    /// Check that no record was changed or removed
+    Verify {
+        /// A head noted earlier, or taken from the journal, which the chain must still hold
+        #[arg(long, value_name = "HASH")]
+        head: Option<String>,
+    },
+}
+
+fn seconds(time: &str) -> Result<u32> {
+    let span: jiff::Span = time.parse().ok().context("expected a time such as 90m, 12h or 7d")?;
+    let seconds = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?.as_secs();
+    u32::try_from(seconds).ok().filter(|&seconds| seconds > 0).context("expected between a second and a century")
+}
+
+#[derive(Serialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub record: ApprovalRecord,
+    pub prompt: String,
+}
+
+pub async fn broker(instance: &Instance) -> Result<ApprovalProxy<'static>> {
+    Ok(ApprovalProxy::new(&bus::connect(instance).await?).await?)
+}
+
+pub async fn show(instance: &Instance, id: &str) -> Result<Shown> {
+    let (record, file) = answer(broker(instance).await?.show_approval(id)).await?;
+    Ok(Shown { record, prompt: std::io::read_to_string(File::from(std::os::fd::OwnedFd::from(file)))? })
+}
+
+pub fn how_to_answer(id: &str) -> String {
+    format!("Read it with `sim-one approval show {id}`, then use `approve {id}` or `deny {id}`.")
+}
+
+pub async fn approval(instance: &Instance, command: ApprovalCommand, output: Output) -> Result<()> {
+    let (id, choice, reason) = match command {
+        ApprovalCommand::List => {
+            let pending = answer(broker(instance).await?.list_approvals()).await?;
+            return output.table(
+                &pending,
+                ["ID", "OWNER", "EXPIRES", "ACTION"],
+                "Nothing waits for approval.",
+                |request| {
+                    [
+                        request.id.clone(),
+                        request.owner.clone(),
+                        local_time_of(&request.expires_at),
+                        request.action.summary.clone(),
+                    ]
+                },
+            );
+        }
+        ApprovalCommand::Show { id } => {
+            let shown = show(instance, &id).await?;
+            if output.json {
+                return output.value(&shown, |_| String::new());
+            }
+            let ApprovalRecord { state, action, reason, .. } = &shown.record;
+            let state = match &**state {
+                "pending" => format!(
+                    "It is pending. Approving with --session or --always also grants: {}",
+                    action.scopes.join("; ")
+                ),
+                _ => format!("It is {state}. {reason}"),
+            };
+            return Ok(output::write_diff(&mut stdout(), &format!("{}\n{}\n", shown.prompt, state.trim()))?);
+        }
+        ApprovalCommand::Approve { id, session: true, .. } => (id, "session", String::new()),
+        ApprovalCommand::Approve { id, always: true, .. } => (id, "always", String::new()),
+        ApprovalCommand::Approve { id, .. } => (id, "once", String::new()),
+        ApprovalCommand::Deny { id, reason } => (id, "deny", reason),
+    };
+    answer(broker(instance).await?.decide(&id, choice, &reason)).await?;
+    remark(&format!("{} {id}.", if choice == "deny" { "Denied" } else { "Approved" }));
+    Ok(())
+}
+
+pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -> Result<()> {
+    let broker = broker(instance).await?;
+    match command {
+        GrantCommand::List => {}
+        GrantCommand::Revoke { id } => return answer(broker.revoke_grant(id)).await,
+        GrantCommand::Add { scope: NewGrant::Land { project }, seconds } => {
+            answer(broker.add_grant("land", "", &project, seconds.unwrap_or(0))).await?
+        }
+        GrantCommand::Add { scope: NewGrant::Download { hosts, project }, seconds } => {
+            for host in hosts {
+                answer(broker.add_grant(
+                    "download",
+                    host.as_str(),
+                    project.as_deref().unwrap_or(""),
+                    seconds.unwrap_or(0),
+                ))
+                .await?;
+            }
+        }
+    }
+    let header = ["ID", "OWNER", "ALLOWS", "SESSION", "UNTIL"];
+    output.table(&answer(broker.list_grants()).await?, header, "No grants. Everything is asked for.", |grant| {
+        let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
+        let (session, until) = (or(grant.session.clone(), "any"), or(local_time_of(&grant.expires_at), "revoked"));
+        [grant.id.to_string(), grant.owner.clone(), grant.scope.clone(), session, until]
+    })
+}
+
+pub async fn audit(instance: &Instance, command: AuditCommand, output: Output) -> Result<()> {
+    let broker = broker(instance).await?;
+    match command {
+        AuditCommand::List { limit } => {
+            let mut records = Vec::<AuditRecord>::new();
+            loop {
+                let before = records.last().map_or(i64::MAX, |record| record.seq);
+                match answer(broker.list_audit(before, limit - records.len() as u32)).await? {
+                    older if older.is_empty() => break,
+                    older => records.extend(older),
+                }
+            }
+            records.reverse();
+            output.table(&records, ["SEQ", "TIME", "ID", "EVENT", "BY", "WHAT"], "No records.", |record| {
+                let AuditRecord { seq, at, subject, event, actor, summary, .. } = record;
+                [seq.to_string(), local_time_of(at), subject.clone(), event.clone(), actor.clone(), summary.clone()]
+            })
+        }
+        AuditCommand::Verify { head } => output
+            .value(&answer(broker.verify_audit(head.as_deref().unwrap_or(""))).await?, |head| {
+                format!("The audit is whole: {}. Head: {}", text::count(head.records as usize, "record"), head.hash)
+            }),
+    }
+}

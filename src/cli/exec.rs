@@ -1,0 +1,60 @@
+//! `sim-one exec`.
+
+use std::{
+    io::{IsTerminal, stdin},
+    num::NonZeroU32,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+
+use super::{
+    output::remark,
+    sandbox::{self, Upload},
+};
+use crate::{
+    bus::sandbox::{Action, Command, DEFAULT_DRAFT, Draft, Exit},
+    instance::Instance,
+    name::Name,
+};
+
+/// As `timeout` has it.
+const STOPPED: u8 = 124;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "SLUG")]
+    project: Name,
+    /// A new name starts another draft
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_DRAFT)]
+    draft: Name,
+    /// Stop it after this long, if that is sooner than `sandbox.command_seconds`
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<NonZeroU32>,
+    /// The program and its arguments. For pipes and `&&`, use: sh -c '...'
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub async fn run(instance: &Instance, arguments: Arguments) -> Result<ExitCode> {
+    // A terminal is kept for prompts, out of the command's reach.
+    let input = (!stdin().is_terminal()).then(|| -> Upload {
+        Box::new(|stream| {
+            std::io::copy(&mut stdin(), stream)?;
+            Ok(stream.end()?)
+        })
+    });
+    let run = Action::Run {
+        effect: uuid::Uuid::now_v7().to_string(),
+        session: sandbox::session(),
+        draft: Draft { project: arguments.project, name: arguments.draft },
+        command: Command { arguments: arguments.command, seconds: arguments.timeout, input: input.is_some() },
+    };
+    Ok(ExitCode::from(match sandbox::exchange(instance, run, input).await? {
+        Exit::Code(code) => code,
+        Exit::Stopped(why) => {
+            remark(&format!("sim-one: the command was stopped: {why}"));
+            STOPPED
+        }
+    }))
+}

@@ -1,0 +1,218 @@
+//! The person's toolchains and registry settings. Only settings named here are taken, so no credential is.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use configparser::ini::Ini;
+use futures_util::future::join_all;
+use toml::{Table, Value};
+
+use crate::{
+    bus::sandbox::{Registries, Settings},
+    cli::output::remark,
+    instance::Instance,
+    text,
+};
+
+/// Each prints the folder that its toolchain is installed in, past any version manager's shim.
+const TOOLCHAINS: [&[&str]; 4] = [
+    &["rustc", "--print", "sysroot"],
+    &["node", "-p", "path.resolve(process.execPath, '../..')"],
+    &["python3", "-I", "-c", "import sys; print(sys.base_prefix)"],
+    &["go", "env", "GOROOT"],
+];
+
+/// Where packages come from, and what shapes a lock file.
+const NPM_KEYS: &[&str] = &[
+    "registry",
+    "replace-registry-host",
+    "omit-lockfile-registry-resolved",
+    "lockfile-version",
+    "package-lock",
+    "legacy-peer-deps",
+    "install-links",
+    "save-exact",
+    "save-prefix",
+    "before",
+    "min-release-age",
+    "ignore-scripts",
+    "nodedir",
+    "audit",
+    "fund",
+    "update-notifier",
+];
+const PIP_KEYS: &[&str] = &[
+    "index-url",
+    "extra-index-url",
+    "no-index",
+    "find-links",
+    "trusted-host",
+    "break-system-packages",
+    "disable-pip-version-check",
+];
+const CARGO_KEYS: &[&str] = &["index", "default", "protocol", "registry", "replace-with"];
+const OTHER_VARIABLES: &[&str] =
+    &["GOPROXY", "GOSUMDB", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"];
+
+pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cache: bool) {
+    let home = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
+    let path_in = |variable, otherwise: PathBuf| std::env::var_os(variable).map_or(otherwise, PathBuf::from);
+    let (cargo_home, config_home) =
+        (path_in("CARGO_HOME", home.join(".cargo")), path_in("XDG_CONFIG_HOME", home.join(".config")));
+    let prefixes: Vec<_> = join_all(TOOLCHAINS.map(prefix)).await.into_iter().flatten().collect();
+    let in_prefixes = |file: &str| Vec::from_iter(prefixes.iter().map(|prefix| prefix.join(file)));
+    let npmrc = path_in("NPM_CONFIG_USERCONFIG", path_in("npm_config_userconfig", home.join(".npmrc")));
+    let pip_files = [
+        "/etc/xdg/pip/pip.conf".into(),
+        "/etc/pip.conf".into(),
+        home.join(".pip/pip.conf"),
+        config_home.join("pip/pip.conf"),
+    ];
+    // Installed services run as users of their own, who cannot read a home.
+    let readable = |dir: &Path| matches!(instance, Instance::Rootless(_)) || !dir.starts_with(&home);
+
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    settings.registries = Registries {
+        npmrc: npm_settings(&read([vec!["/etc/npmrc".into()], in_prefixes("etc/npmrc"), vec![npmrc]].concat())),
+        pip_conf: pip_settings(&read(
+            [
+                pip_files.into(),
+                in_prefixes("pip.conf"),
+                Vec::from_iter(std::env::var_os("PIP_CONFIG_FILE").map(Into::into)),
+            ]
+            .concat(),
+        )),
+        cargo_config: read(vec![cargo_home.join("config.toml"), cargo_home.join("config")])
+            .last()
+            .map(|file| cargo_settings(file))
+            .unwrap_or_default(),
+        cargo_cache: Some(cargo_home.join("registry")).filter(|dir| with_cargo_cache && readable(dir)),
+        variables: variables
+            .filter(|(name, _)| is_registry_variable(name))
+            .map(|(name, value)| (name, without_credentials(&value)))
+            .collect(),
+    };
+    settings.toolchains.clear();
+    for prefix in prefixes.into_iter().filter(|prefix| !prefix.starts_with("/usr") && prefix.parent().is_some()) {
+        // Such as ~/.local, which holds much besides.
+        let is_shared = home.starts_with(&prefix) || prefix.parent() == Some(&home);
+        if is_shared || !readable(&prefix) {
+            remark(&format!("{} is not mounted; see `sim-one project set --help`.", prefix.display()));
+        } else if !settings.toolchains.contains(&prefix) {
+            settings.toolchains.push(prefix);
+        }
+    }
+}
+
+/// Asked outside the project, where no file of it can choose the program that answers.
+async fn prefix(command: &[&str]) -> Option<PathBuf> {
+    let output = tokio::process::Command::new(command[0])
+        .args(&command[1..])
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .output()
+        .await
+        .ok()?;
+    Path::new(str::from_utf8(&output.stdout).ok().filter(|_| output.status.success())?.trim_end()).canonicalize().ok()
+}
+
+/// Those that are there, the one that counts most last.
+fn read(files: Vec<PathBuf>) -> Vec<String> {
+    let read = |file: &PathBuf| {
+        text::read_optional_file(file)
+            .inspect_err(|error| remark(&format!("{} is not followed: {error}", file.display())))
+            .ok()
+    };
+    files.iter().filter_map(read).filter(|file| !file.is_empty()).collect()
+}
+
+/// Every URL in `text`, without its user and password.
+pub fn without_credentials(text: &str) -> String {
+    let mut parts = text.split("://");
+    let start = parts.next().unwrap_or("").to_owned();
+    parts.fold(start, |clean, rest| {
+        let authority = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
+        clean + "://" + &rest[rest[..authority].rfind('@').map_or(0, |at| at + 1)..]
+    })
+}
+
+fn is_npm_key(key: &str) -> bool {
+    NPM_KEYS.contains(&key) || (key.starts_with('@') && key.ends_with(":registry"))
+}
+
+fn is_registry_variable(name: &str) -> bool {
+    let key = name.to_lowercase().replace('_', "-");
+    key.strip_prefix("npm-config-").is_some_and(is_npm_key)
+        || key.strip_prefix("pip-").is_some_and(|key| PIP_KEYS.contains(&key))
+        || (key.starts_with("cargo-registr")
+            && ["-index", "-protocol", "-default"].iter().any(|end| key.ends_with(end)))
+        || OTHER_VARIABLES.contains(&name)
+}
+
+fn npm_settings(files: &[String]) -> String {
+    let settings = files.iter().flat_map(|file| file.lines()).filter_map(|line| line.split_once('='));
+    settings
+        .filter(|(key, _)| is_npm_key(key.trim()))
+        .map(|(key, value)| format!("{}={}\n", key.trim(), without_credentials(value.trim())))
+        .collect()
+}
+
+fn pip_settings(files: &[String]) -> String {
+    let mut kept = Ini::new();
+    for file in files {
+        let mut parser = Ini::new();
+        parser.set_multiline(true);
+        parser.set_inline_comment_symbols(Some(&[]));
+        for (section, settings) in parser.read(file.clone()).unwrap_or_default() {
+            let settings = settings.into_iter().filter_map(|(key, value)| Some((key.replace('_', "-"), value?)));
+            for (key, value) in settings.filter(|(key, _)| PIP_KEYS.contains(&&**key)) {
+                kept.set(
+                    &section,
+                    &key,
+                    Some(without_credentials(&value.split_whitespace().collect::<Vec<_>>().join(" "))),
+                );
+            }
+        }
+    }
+    kept.writes()
+}
+
+fn cargo_settings(file: &str) -> String {
+    fn keep(table: Table) -> Table {
+        let kept = table.into_iter().filter_map(|(key, value)| match value {
+            Value::Table(table) => Some((key, Value::Table(keep(table)))),
+            Value::String(text) if CARGO_KEYS.contains(&&*key) => Some((key, without_credentials(&text).into())),
+            _ => None,
+        });
+        kept.collect()
+    }
+    let mut config: Table = file.parse().unwrap_or_default();
+    config.retain(|section, _| ["source", "registries", "registry"].contains(&section));
+    keep(config).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn registry_settings_are_kept_and_credentials_are_not() {
+        let npmrc = "registry = https://me:KEY@npm.example/\n//npm.example/:_authToken=KEY\n@a:registry=https://a.example/@a\n_auth=KEY";
+        assert_eq!(npm_settings(&[npmrc.into()]), "registry=https://npm.example/\n@a:registry=https://a.example/@a\n");
+        let pip = "[global]\nproxy = http://KEY\nextra_index_url =\n    https://me:K@EY@a.example/\n    https://KEY@b.example/";
+        assert_eq!(pip_settings(&[pip.into()]), "[global]\nextra-index-url=https://a.example/ https://b.example/\n");
+        let cargo = "[registries.a]\nindex = 'sparse+https://KEY@a.example/'\ntoken = 'KEY'\n[env]\nindex = 'KEY'";
+        assert_eq!(cargo_settings(cargo), "[registries.a]\nindex = \"sparse+https://a.example/\"\n");
+        assert!(
+            ["PIP_INDEX_URL", "npm_config_registry", "CARGO_REGISTRIES_A_INDEX"].into_iter().all(is_registry_variable)
+        );
+        assert!(
+            !["NPM_TOKEN", "npm_config__auth", "CARGO_REGISTRY_TOKEN", "PIP_PROXY"]
+                .into_iter()
+                .any(is_registry_variable)
+        );
+    }
+}

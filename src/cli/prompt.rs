@@ -1,0 +1,103 @@
+//! Shows the approval that a command waits for, and on a terminal takes the answer, straight to the broker.
+
+use std::{
+    convert::Infallible,
+    fs::{File, OpenOptions},
+    io::{IsTerminal, stderr},
+    os::unix::fs::OpenOptionsExt,
+};
+
+use anyhow::Result;
+use rustix::termios::{self, QueueSelector};
+use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, sync::watch};
+
+use super::{
+    admin::answer,
+    approvals::{self, Shown},
+    output::{self, remark},
+};
+use crate::instance::Instance;
+
+/// The id of the request that is open, if one is.
+pub type Asking = watch::Sender<Option<String>>;
+
+/// The terminal, if a person is at it: a job in the background would be stopped by reading.
+fn terminal() -> Option<File> {
+    let terminal = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/tty").ok()?;
+    (stderr().is_terminal() && termios::tcgetpgrp(&terminal).ok()? == rustix::process::getpgrp()).then_some(terminal)
+}
+
+pub fn is_interactive() -> bool {
+    terminal().is_some()
+}
+
+/// Attends to each request in turn, and lets go of one that is answered elsewhere.
+pub async fn attend(instance: &Instance, asking: &Asking) -> Infallible {
+    let mut asked = asking.subscribe();
+    loop {
+        let open = asked.borrow_and_update().clone();
+        let prompt = async {
+            if let Some(id) = &open
+                && let Err(error) = prompt(instance, id).await
+            {
+                remark(&format!("sim-one: {error:#}\n{}", approvals::how_to_answer(id)));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = asked.wait_for(|now| *now != open) => {}
+            never = prompt => return never,
+        }
+    }
+}
+
+async fn prompt(instance: &Instance, id: &str) -> Result<()> {
+    let Shown { record, prompt } = approvals::show(instance, id).await?;
+    if record.state != "pending" {
+        return Ok(());
+    }
+    let Some(terminal) = terminal() else {
+        remark(&format!("[waiting for approval {id}: {}]\n{}", record.action.summary, approvals::how_to_answer(id)));
+        return Ok(());
+    };
+    output::write_diff(&mut stderr(), &format!("\n{prompt}\n"))?;
+    let mut terminal = Receiver::from_file_unchecked(terminal)?;
+    let (choice, reason) = loop {
+        remark(&format!("  s and a also grant: {}", record.action.scopes.join("; ")));
+        // What was typed before the prompt was there is no answer to it.
+        termios::tcflush(&terminal, QueueSelector::IFlush)?;
+        let line = read_line(&mut terminal).await?;
+        let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
+        match (&*word.to_lowercase(), rest.trim()) {
+            ("y" | "yes", "") => break ("once", String::new()),
+            ("s" | "session", "") => break ("session", String::new()),
+            ("a" | "always", "") => break ("always", String::new()),
+            ("n" | "no", reason) => break ("deny", reason.to_owned()),
+            _ => {}
+        }
+    };
+    // A new connection, as the person may have taken longer than the bus has lived.
+    answer(approvals::broker(instance).await?.decide(id, choice, &reason)).await
+}
+
+/// Ends the question's line if no answer does.
+struct Question {
+    answered: bool,
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        if !self.answered {
+            eprintln!("(no longer asked here)");
+        }
+    }
+}
+
+async fn read_line(terminal: &mut Receiver) -> Result<String> {
+    eprint!("Allow? [y]es, once  [s]ession  [a]lways  [n]o, with a reason if you like: ");
+    let (mut question, mut line) = (Question { answered: false }, [0; 4000]);
+    let length = terminal.read(&mut line).await?;
+    anyhow::ensure!(length > 0, "no answer was given");
+    question.answered = true;
+    Ok(String::from_utf8_lossy(&line[..length]).replace('\0', ""))
+}

@@ -1,0 +1,132 @@
+//! A cell: one bubblewrap sandbox, in which commands are started on request. Every child of the broker runs in one.
+
+mod bubblewrap;
+mod process;
+pub mod space;
+pub mod unroot;
+mod watch;
+pub mod wire;
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+    process::Stdio,
+};
+
+use rustix::process::{Pid, PidfdFlags, Signal};
+use tokio::{process::Child, sync::watch::Receiver};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use self::{
+    bubblewrap::{Mount, USER_ID},
+    process::{Event, Process},
+};
+use self::{
+    space::Allowance,
+    wire::{Control, Setup},
+};
+use crate::{
+    bus::channel::{Channel, Frame},
+    config::sandbox::Limits,
+    failure::{Failure, Kind, Result},
+};
+
+/// What all cells of this broker have in common.
+pub struct Site {
+    /// `sim-oned`, which is each cell's first process.
+    pub program: PathBuf,
+    pub limits: Limits,
+    /// Holds the projects, and tells how much of the disk is free.
+    pub workspace: PathBuf,
+    /// The services' own folders.
+    pub private: Vec<PathBuf>,
+}
+
+pub struct Cell {
+    control: Control,
+    stop: CancellationToken,
+    /// Why it ended, once its last process is gone.
+    ended: Receiver<Option<String>>,
+    _stop_on_drop: DropGuard,
+}
+
+pub fn broken(error: io::Error) -> Failure {
+    Kind::Failed.because(format_args!("cannot use the sandbox: {error}"))
+}
+
+impl Cell {
+    pub async fn start(site: &Site, mut mounts: Vec<Mount>, mut setup: Setup, allowance: Allowance) -> Result<Self> {
+        mounts.extend(site.private.iter().filter(|dir| dir.starts_with("/usr")).cloned().map(Mount::Hidden));
+        (setup.processes, setup.file_bytes) = (site.limits.processes.get().into(), allowance.file_bytes());
+        let (control, theirs) = Control::pair().map_err(broken)?;
+        let mut command = bubblewrap::command(&site.program, &mounts, site.limits.memory.0)?;
+        let spawned = command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
+        drop(command);
+        let mut child = spawned.map_err(broken)?;
+        let (first, handle) = match seal(&control, &setup).await.and_then(|()| first_process(&child)) {
+            Ok(first) => first,
+            Err(error) => {
+                drop(control);
+                let said = child.wait_with_output().await.map_err(broken)?.stderr;
+                return Err(if said.is_empty() {
+                    broken(error)
+                } else {
+                    bubblewrap::explain(&String::from_utf8_lossy(&said))
+                });
+            }
+        };
+
+        let (stop, (report, ended)) = (CancellationToken::new(), tokio::sync::watch::channel(None));
+        let (stopping, memory) = (stop.clone(), site.limits.memory);
+        tokio::spawn(async move {
+            let mut allowance = allowance;
+            let reason = tokio::select! {
+                _ = child.wait() => "its sandbox died".into(),
+                () = stopping.cancelled() => "its task was ended".into(),
+                limit = watch::until_a_limit(first, memory, &mut allowance) => limit,
+            };
+            let _ = rustix::process::pidfd_send_signal(&handle, Signal::KILL);
+            // The kernel lets the first process go only after all the others.
+            let _ = child.wait().await;
+            allowance.check();
+            report.send_replace(Some(reason));
+        });
+        Ok(Self { control, _stop_on_drop: stop.clone().drop_guard(), stop, ended })
+    }
+
+    pub async fn spawn(&self, arguments: Vec<String>) -> Result<Process> {
+        Process::start(&self.control, arguments, self.ended.clone()).await.map_err(broken)
+    }
+
+    /// The next channel that the cell's proxy opens.
+    pub async fn accept(&self) -> io::Result<Channel> {
+        let [socket] = self.control.receive().await?;
+        Channel::new(socket)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.stop.is_cancelled() && self.ended.borrow().is_none()
+    }
+
+    /// Returns once nothing runs in it.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        let _ = self.ended.clone().wait_for(Option::is_some).await;
+    }
+}
+
+async fn seal(control: &Control, setup: &Setup) -> io::Result<()> {
+    let (mut channel, theirs) = Channel::pair()?;
+    control.send(&[theirs.as_fd()]).await?;
+    drop(theirs);
+    channel.writer.send(setup).await?;
+    channel.reader.receive::<Frame<(), ()>>().await.map(drop)
+}
+
+fn first_process(bubblewrap: &Child) -> io::Result<(Pid, OwnedFd)> {
+    let parent = bubblewrap.id().unwrap_or(0);
+    let children = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?;
+    let pid = children.trim().parse().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::NotFound)?;
+    Ok((pid, rustix::process::pidfd_open(pid, PidfdFlags::empty())?))
+}

@@ -1,0 +1,68 @@
+//! The effect ledger: no effect happens twice, and one whose outcome is unknown is not repeated.
+
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    bus::approval::Effect,
+    failure::{Kind, Result},
+    store::{Json, Millis},
+};
+
+const KEPT_DAYS: i64 = 30;
+
+pub enum Entry<T> {
+    /// It is now stored as started, and the caller is to perform it.
+    New,
+    Started,
+    Done(Result<T>),
+}
+
+pub fn digest(request: &impl Serialize) -> [u8; 32] {
+    Sha256::digest(serde_json::to_vec(request).expect("a request is plain data")).into()
+}
+
+pub fn start<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8; 32]) -> Result<Entry<T>> {
+    let mut query = db.prepare_cached("SELECT request = ?, outcome FROM effects WHERE owner = ? AND id = ?")?;
+    let found = query.query_row((request, &effect.owner, &effect.id), |row| match row.get(0)? {
+        true => row.get::<_, Option<Json<_>>>(1).map(Some),
+        false => Ok(None),
+    });
+    match found.optional()? {
+        Some(None) => Err(Kind::Conflict.because("this effect id was used for another request")),
+        Some(Some(outcome)) => Ok(outcome.map_or(Entry::Started, |Json(outcome)| Entry::Done(outcome))),
+        None => {
+            let mut insert = db.prepare_cached("INSERT INTO effects VALUES (?, ?, ?, ?, NULL)")?;
+            insert.execute((&effect.owner, &effect.id, request, Millis::now()))?;
+            Ok(Entry::New)
+        }
+    }
+}
+
+/// The first outcome stays.
+pub fn finish<T: Serialize>(db: &Connection, effect: &Effect, outcome: &Result<T>) -> Result<()> {
+    let mut update =
+        db.prepare_cached("UPDATE effects SET outcome = ? WHERE owner = ? AND id = ? AND outcome IS NULL")?;
+    update.execute((Json(outcome), &effect.owner, &effect.id))?;
+    Ok(())
+}
+
+/// Marks as unknown what the last process started and cannot be taken up again, and gives those effects.
+pub fn close_orphans(db: &Connection) -> Result<Vec<Effect>> {
+    let unknown: Result<()> =
+        Err(Kind::Failed
+            .because("the sandbox service stopped meanwhile, so its outcome is unknown; it was not repeated"));
+    let mut close = db.prepare(
+        "UPDATE effects INDEXED BY effects_unfinished SET outcome = ?
+         WHERE outcome IS NULL AND (owner, id) NOT IN (SELECT owner, effect FROM proposals) RETURNING owner, id",
+    )?;
+    let closed = close.query_map([Json(unknown)], |row| Ok(Effect { owner: row.get(0)?, id: row.get(1)? }))?;
+    Ok(closed.collect::<Result<_, _>>()?)
+}
+
+pub fn forget_old(db: &Connection, owner: &str) -> Result<()> {
+    let before = Millis(jiff::Timestamp::now() - jiff::SignedDuration::from_hours(KEPT_DAYS * 24));
+    db.execute("DELETE FROM effects WHERE owner = ? AND started_at < ? AND outcome IS NOT NULL", (owner, before))?;
+    Ok(())
+}

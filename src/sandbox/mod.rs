@@ -1,0 +1,90 @@
+//! Projects, their drafts, and every child process. It has no network and no secret.
+//!
+//! A command runs in a `task`, which is a `cell` on a draft. `landing` makes a draft's snapshot the project once its
+//! owner approves. Git runs in a `vault`, and each effect is in the `ledger`.
+
+mod cell;
+mod command;
+mod downloads;
+mod drafts;
+mod inside;
+mod interface;
+mod landing;
+mod ledger;
+mod manage;
+mod projects;
+mod requests;
+mod task;
+mod toolchains;
+mod vault;
+
+use std::sync::Arc;
+
+use self::{cell::Site, interface::Interface, projects::Locks, task::Tasks};
+pub use self::{cell::unroot::run as run_without_root, inside::run as run_inside};
+use crate::{
+    bus::{Service, approval, channel::Pool, hints::Hints},
+    config::sandbox::Egress,
+    daemon::Daemon,
+    failure::Result,
+    instance,
+    store::Store,
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sandbox/001-initial.sql")];
+
+struct Sandbox {
+    store: Store,
+    site: Site,
+    approval: Arc<Pool>,
+    hints: Hints,
+    egress: Arc<Pool>,
+    egress_config: Egress,
+    locks: Locks,
+    tasks: Tasks,
+}
+
+pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
+    let store = daemon.open_store(MIGRATIONS)?;
+    let workspace = daemon.instance.state_dir(Service::Sandbox).join("workspace");
+    instance::create_private_dir(&workspace)?;
+    let sandbox = Arc::new(Sandbox {
+        store,
+        site: Site {
+            program: std::env::current_exe()?,
+            limits: daemon.config.sandbox.clone(),
+            workspace,
+            private: daemon.instance.private_dirs(),
+        },
+        approval: Pool::new(Service::Approval, daemon.bus.clone()),
+        hints: Hints::listen(&daemon.bus).await?,
+        egress: Pool::by_method(Service::Egress, "OpenDownloads", daemon.bus.clone()),
+        egress_config: daemon.config.egress.clone(),
+        locks: Locks::default(),
+        tasks: Tasks::default(),
+    });
+    let unknown = sandbox.store.run(ledger::close_orphans).await?;
+    let proposals = sandbox.store.run(landing::left_to_broker).await?;
+    daemon.publish(Interface { sandbox: sandbox.clone(), access: daemon.access() }).await?;
+    // Only now can the approval broker tell who is calling.
+    for effect in unknown {
+        sandbox.withdraw(effect);
+    }
+    for request in proposals {
+        sandbox.see_through(request, String::new());
+    }
+    daemon.serve("ready for commands").await
+}
+
+impl Sandbox {
+    /// Makes a request that can safely be made twice, also if the approval broker restarts during it.
+    async fn consult<T: serde::de::DeserializeOwned>(&self, request: &approval::Request) -> Result<T> {
+        self.approval.call_repeatable(request).await
+    }
+
+    /// Takes back a prompt that nothing waits for. If that fails it expires, and approving it would do nothing.
+    fn withdraw(self: &Arc<Self>, effect: approval::Effect) {
+        let sandbox = self.clone();
+        tokio::spawn(async move { sandbox.consult::<()>(&approval::Request::Withdraw { effect }).await });
+    }
+}

@@ -1,0 +1,138 @@
+//! A project's row, its folders and its lock. Every query names the owner.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+};
+
+use rusqlite::{Connection, OptionalExtension, Row};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::{
+    Sandbox,
+    cell::{Site, unroot},
+    vault::{Files, Vault},
+};
+use crate::{
+    bus::sandbox::{self, Settings},
+    failure::{Failure, Kind, Result},
+    name::Name,
+    store::Json,
+};
+
+pub struct Project {
+    pub id: i64,
+    pub slug: Name,
+    pub repository: bool,
+    pub source: String,
+    pub settings: Settings,
+    pub first: String,
+    pub head: String,
+}
+
+/// A project that nothing else in the broker reads or changes meanwhile. Commands that are running go on.
+pub struct Locked {
+    pub project: Project,
+    pub dir: PathBuf,
+    _lock: OwnedMutexGuard<()>,
+}
+
+type Key = (String, Name);
+
+#[derive(Default)]
+pub struct Locks(parking_lot::Mutex<HashMap<Key, Weak<Mutex<()>>>>);
+
+impl Locks {
+    pub fn take(&self, owner: &str, slug: &Name) -> impl Future<Output = OwnedMutexGuard<()>> + use<> {
+        let (mut locks, key) = (self.0.lock(), (owner.to_owned(), slug.clone()));
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(key, Arc::downgrade(&lock));
+        lock.lock_owned()
+    }
+}
+
+pub fn relative_path(slug: &Name, repository: bool) -> String {
+    format!("{}/{slug}", if repository { "repos" } else { "projects" })
+}
+
+pub fn dir(site: &Site, owner: &str, slug: &Name, repository: bool) -> PathBuf {
+    site.workspace.join(owner.replace('/', "%2F")).join(relative_path(slug, repository))
+}
+
+fn project(row: &Row) -> rusqlite::Result<Project> {
+    let (id, _owner, slug, repository, source, Json(settings), first, head): (_, String, _, _, _, _, _, _) = row.try_into()?;
+    Ok(Project { id, slug, repository, source, settings, first, head })
+}
+
+pub fn find(db: &Connection, owner: &str, slug: &Name) -> Result<Option<Project>> {
+    let mut query = db.prepare_cached("SELECT * FROM projects WHERE owner = ? AND slug = ?")?;
+    Ok(query.query_row((owner, &**slug), project).optional()?)
+}
+
+pub fn all(db: &Connection, owner: &str) -> Result<Vec<Project>> {
+    let mut query = db.prepare("SELECT * FROM projects WHERE owner = ? ORDER BY slug")?;
+    Ok(query.query_map([owner], project)?.collect::<Result<_, _>>()?)
+}
+
+impl Project {
+    pub fn describe(self, db: &Connection) -> Result<sandbox::Project> {
+        Ok(sandbox::Project {
+            path: relative_path(&self.slug, self.repository),
+            landings: db.query_row("SELECT count(*) FROM landings WHERE project = ?", [self.id], |row| row.get(0))?,
+            drafts: super::drafts::all(db, self.id)?.into_iter().map(|draft| draft.name.to_string()).collect(),
+            slug: self.slug,
+            source: self.source,
+            head: self.head,
+            settings: self.settings,
+        })
+    }
+}
+
+impl Sandbox {
+    /// Someone else's project is as absent as one that never was.
+    pub async fn lock(&self, owner: &str, slug: &Name) -> Result<Locked> {
+        let lock = self.locks.take(owner, slug).await;
+        let key = (owner.to_owned(), slug.clone());
+        let project = self.store.run(move |db| find(db, &key.0, &key.1)).await?.ok_or_else(|| {
+            Kind::NotFound.because(format_args!("you have no project `{slug}`; see `sim-one project list`"))
+        })?;
+        Ok(Locked { dir: dir(&self.site, owner, slug, project.repository), project, _lock: lock })
+    }
+}
+
+impl Locked {
+    pub fn git_dir(&self) -> PathBuf {
+        self.dir.join("git")
+    }
+
+    /// Git without any draft's files.
+    pub async fn vault(&self, site: &Site) -> Result<Vault> {
+        Vault::open(site, Some(&self.git_dir()), "", Files::None).await
+    }
+}
+
+fn cannot(verb: &str, path: &Path, error: impl std::fmt::Display) -> Failure {
+    Kind::Failed.because(format_args!("cannot {verb} {}: {error}", path.display()))
+}
+
+/// Makes a folder that cells can write in.
+pub fn create_dir(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).and_then(|()| unroot::give(path)).map_err(|error| cannot("create", path, error))
+}
+
+pub fn create_file(path: &Path, content: &str) -> Result<()> {
+    std::fs::write(path, content).and_then(|()| unroot::give(path)).map_err(|error| cannot("write", path, error))
+}
+
+/// Deletes a folder in which nothing runs. Neither program follows a link, and both cope with any depth.
+pub async fn delete_dir(path: &Path) -> Result<()> {
+    for (program, options) in [("chmod", ["-R", "u+rwX"]), ("rm", ["-rf", "--one-file-system"])] {
+        if path.exists() {
+            let ran = tokio::process::Command::new(program).args(options).arg(path).output().await;
+            ran.map_err(|error| cannot("delete", path, error))?;
+        }
+    }
+    if path.exists() { Err(cannot("delete", path, "some of it is left")) } else { Ok(()) }
+}

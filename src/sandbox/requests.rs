@@ -1,0 +1,92 @@
+//! Everything that can be asked of the broker, and by whom, in one place.
+
+use std::{io, sync::Arc};
+
+use super::{Sandbox, command::Run, landing::Land};
+use crate::{
+    bus::{
+        approval::Effect,
+        channel::{Channel, Handler},
+        sandbox::{Action, Landing, Manage, Request, Update},
+    },
+    failure::Kind,
+};
+
+pub struct Client {
+    pub sandbox: Arc<Sandbox>,
+    /// None for the orchestrator.
+    pub person: Option<String>,
+}
+
+impl Handler for Client {
+    type Request = Request;
+
+    async fn handle(self: &Arc<Self>, request: Request, channel: &mut Channel) -> io::Result<()> {
+        let (sandbox, owner) = (&self.sandbox, self.person.clone().unwrap_or(request.owner));
+        let effect = |id| Effect { owner: owner.clone(), id };
+        match request.action {
+            Action::Run { effect: id, session, draft, command } => {
+                let streamed = command.input;
+                let exit = sandbox.run(Run { effect: effect(id), session, draft, command }, channel).await;
+                channel.writer.end(exit).await?;
+                if streamed { Err(unread()) } else { Ok(()) }
+            }
+            Action::Land { effect: id, session, draft, wait } => {
+                let request = Land { effect: effect(id), session, draft, by_person: self.person.is_some() };
+                let mut landing = sandbox.land(&request).await;
+                if let (Ok(Landing::AwaitingApproval { approval_id }), true) = (&landing, request.by_person) {
+                    sandbox.see_through(request.clone(), approval_id.clone());
+                }
+                while let (Ok(Landing::AwaitingApproval { approval_id }), true) = (&landing, wait) {
+                    channel.writer.update(&Update::Asking(approval_id.clone())).await?;
+                    landing = tokio::select! {
+                        next = sandbox.after_answer(&request, approval_id) => next,
+                        () = channel.reader.withdrawn() => return Err(io::ErrorKind::ConnectionAborted.into()),
+                    };
+                    channel.writer.update(&Update::Settled).await?;
+                }
+                channel.writer.end(landing).await
+            }
+            Action::Waits { effect: id } => channel.writer.end(sandbox.waits(&effect(id)).await).await,
+            Action::Abandon { effect: id } => channel.writer.end(sandbox.abandon(effect(id)).await).await,
+            Action::Diff { draft } => {
+                let sent = sandbox.send_changes(&owner, &draft, &mut channel.writer).await;
+                channel.writer.end(sent).await
+            }
+            Action::Manage(action) if self.person.is_some() => manage(sandbox, owner, action, channel).await,
+            Action::Manage(_) => {
+                channel.writer.end::<()>(Err(Kind::Forbidden.because("only a person may manage projects"))).await
+            }
+        }
+    }
+}
+
+/// Closes a channel that may still hold some of the caller's stream.
+fn unread() -> io::Error {
+    io::ErrorKind::InvalidData.into()
+}
+
+async fn manage(
+    sandbox: &Arc<Sandbox>,
+    owner: String,
+    action: Manage,
+    Channel { reader, writer }: &mut Channel,
+) -> io::Result<()> {
+    match action {
+        Manage::Add(new) => writer.end(sandbox.add(owner, new, reader).await).await.and(Err(unread())),
+        Manage::List => writer.end(sandbox.list(owner).await).await,
+        Manage::Set { project, settings } => writer.end(sandbox.set(&owner, &project, settings).await).await,
+        Manage::Undo { project } => writer.end(sandbox.undo(&owner, &project).await).await,
+        Manage::Landed { project } => {
+            let sent = sandbox.send_landed(&owner, &project, writer).await;
+            writer.end(sent).await
+        }
+        Manage::Export { project } => {
+            let sent = sandbox.export(&owner, &project, writer).await;
+            writer.end(sent).await
+        }
+        Manage::Discard { draft } => writer.end(sandbox.discard(&owner, &draft).await).await,
+        Manage::Collect { project } => writer.end(sandbox.collect(&owner, &project).await).await,
+        Manage::Remove { project, force } => writer.end(sandbox.remove(&owner, &project, force).await).await,
+    }
+}

@@ -1,0 +1,123 @@
+//! Compilers and package managers in a task: what is mounted for them, and what they find set.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use super::cell::{Mount, Site, wire::AUTHORITY_FILE};
+use crate::{
+    bus::sandbox::Settings,
+    failure::{Kind, Result},
+};
+
+pub const HOME: &str = "/home/sandbox";
+/// `prepare.sh` links what it finds here into the task's own Cargo home.
+const CARGO_CACHE: &str = "/sim-one/cargo";
+
+/// The machine's own state and secrets, and the places that a cell has its own of.
+const NEVER: &[&str] = &["/boot", "/dev", "/etc", "/proc", "/run", "/sys", "/var/lib", "/sim-one", "/workspace", HOME];
+/// A folder with one of these is a home or holds keys, and is no toolchain.
+const SIGNS_OF_SECRETS: &[&str] =
+    &[".ssh", ".gnupg", ".config", ".profile", ".bashrc", ".netrc", "credentials", "credentials.toml"];
+/// Settings that come with a toolchain and may hold a token.
+const HIDDEN: &[&str] = &["etc/npmrc", "pip.conf"];
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("HOME", HOME),
+    ("USER", "sandbox"),
+    ("LANG", "C.UTF-8"),
+    ("TERM", "dumb"),
+    ("CARGO_HOME", "/home/sandbox/.cargo"),
+    ("NPM_CONFIG_USERCONFIG", "/run/npmrc"),
+    ("npm_config_prefix", "/home/sandbox/.local"),
+    // A download may wait for a person's answer. Egress has a time limit of its own.
+    ("CARGO_HTTP_TIMEOUT", "1800"),
+    ("PIP_TIMEOUT", "1800"),
+    ("UV_HTTP_TIMEOUT", "1800"),
+    ("npm_config_fetch_timeout", "1800000"),
+];
+/// For programs that bring their own list of certificates.
+const CERTIFICATE_VARIABLES: &[&str] =
+    &["SSL_CERT_FILE", "CARGO_HTTP_CAINFO", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE"];
+
+/// The folder's real path, if a task may see it. Checked when it is set, and again each time that it is mounted.
+fn mountable(site: &Site, path: &Path) -> Result<PathBuf> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        Kind::Invalid.because(format_args!(
+            "cannot mount {} in a sandbox: {why}; see `sim-one project set --help`",
+            path.display()
+        ))
+    };
+    let real = path.canonicalize().map_err(|error| refuse(&error))?;
+    if !path.is_absolute() || !real.is_dir() {
+        return Err(refuse(&"it is not the full path of a folder"));
+    }
+    let closed = site.private.iter().map(PathBuf::as_path).chain(NEVER.iter().map(Path::new));
+    if let Some(other) = closed.into_iter().find(|other| other.starts_with(&real) || real.starts_with(other)) {
+        return Err(refuse(&format_args!("a sandbox must not see {}", other.display())));
+    }
+    match SIGNS_OF_SECRETS.iter().find(|sign| real.join(sign).exists()) {
+        Some(sign) => Err(refuse(&format_args!("it holds `{sign}`, so it may hold secrets"))),
+        None => Ok(real),
+    }
+}
+
+fn cargo_caches(site: &Site, settings: &Settings) -> Result<Vec<Mount>> {
+    let parts = settings
+        .registries
+        .cargo_cache
+        .iter()
+        .flat_map(|registry| ["cache", "index"].map(|part| (registry.join(part), part)));
+    // Not the sources, which Cargo unpacks again as it needs them. A cache that is gone only costs a download.
+    let present = parts.filter(|(from, _)| from.exists());
+    present
+        .map(|(from, part)| Ok(Mount::ReadOnly(mountable(site, &from)?, Path::new(CARGO_CACHE).join(part))))
+        .collect()
+}
+
+pub fn checked(site: &Site, mut settings: Settings) -> Result<Settings> {
+    for toolchain in &mut settings.toolchains {
+        *toolchain = mountable(site, toolchain)?;
+    }
+    cargo_caches(site, &settings)?;
+    let mut variables = settings.environment.iter().chain(&settings.registries.variables);
+    if let Some((name, _)) =
+        variables.find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
+        return Err(Kind::Invalid.because(format_args!("{name:?} cannot be a variable with that value")));
+    }
+    Ok(settings)
+}
+
+pub fn mounts(site: &Site, settings: &Settings) -> Result<Vec<Mount>> {
+    let toolchains = settings.toolchains.iter().map(|path| mountable(site, path)).collect::<Result<Vec<_>>>()?;
+    let prefixes = toolchains.iter().map(PathBuf::as_path).chain(["/usr", "/usr/local"].map(Path::new));
+    let files = prefixes.flat_map(|prefix| HIDDEN.iter().map(|file| prefix.join(file)));
+    let hidden: Vec<_> =
+        files.filter(|file| file.symlink_metadata().is_ok_and(|file| file.is_file())).map(Mount::Hidden).collect();
+    let mut mounts: Vec<_> = toolchains.into_iter().map(|path| Mount::ReadOnly(path.clone(), path)).collect();
+    mounts.extend(hidden.into_iter().chain(cargo_caches(site, settings)?));
+    // Where a machine's own settings go, so that a project's still outrank them.
+    mounts.extend([Mount::Own("/etc/pip.conf", "pip.conf"), Mount::Own("/.cargo/config.toml", "cargo.toml")]);
+    Ok(mounts)
+}
+
+pub fn files(Settings { registries, .. }: &Settings) -> [(String, String); 3] {
+    [("npmrc", &registries.npmrc), ("pip.conf", &registries.pip_conf), ("cargo.toml", &registries.cargo_config)]
+        .map(|(name, content)| (name.into(), content.clone()))
+}
+
+pub fn environment(settings: &Settings) -> BTreeMap<String, String> {
+    let toolchains: String =
+        settings.toolchains.iter().map(|toolchain| format!("{}/bin:", toolchain.display())).collect();
+    let path = format!("{HOME}/.local/bin:{HOME}/.cargo/bin:{toolchains}/usr/local/bin:/usr/bin:/bin");
+    let certificates = CERTIFICATE_VARIABLES.iter().map(|&name| (name, AUTHORITY_FILE));
+    let ours = DEFAULTS
+        .iter()
+        .copied()
+        .chain(certificates)
+        .chain([("PATH", &*path)])
+        .map(|(name, value)| (name.into(), value.into()));
+    ours.chain(settings.registries.variables.clone()).chain(settings.environment.clone()).collect()
+}

@@ -1,0 +1,269 @@
+//! A project's Git directory, which only the broker writes. Git runs in a cell, and reads no config but ours.
+
+mod snapshot;
+
+use std::{io, path::Path};
+
+use bytesize::ByteSize;
+use tokio::io::AsyncWriteExt;
+
+use super::cell::{Cell, Event, Mount, Process, Site, space::Allowance, wire::Setup};
+use crate::{
+    bus::{
+        approval::{FileChange, FileKind},
+        channel::{Reader, Writer},
+        sandbox::{Exit, History, Update},
+    },
+    caches,
+    failure::{Kind, Result},
+    text,
+};
+
+/// A list of a million files fits.
+const MAX_OUTPUT_BYTES: usize = 128 << 20;
+const DIFF: [&str; 5] = ["diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv"];
+
+/// A draft's files, as the vault may use them.
+pub enum Files<'a> {
+    None,
+    Read(&'a Path),
+    /// Only while nothing else runs in the draft: a link swapped in could turn a write towards the vault.
+    Write(&'a Path),
+}
+
+pub struct Vault(Cell);
+
+pub struct Merged {
+    pub tree: String,
+    /// The files that hold conflict markers.
+    pub conflicts: Vec<String>,
+}
+
+/// The file in the Git directory that holds a draft's index.
+pub fn index_name(draft: &str) -> String {
+    format!("index-{draft}")
+}
+
+/// Whether a cell starts and has Git in it.
+pub async fn check(site: &Site) -> Result<()> {
+    Vault::open(site, None, "", Files::None).await?.git(&["version"], b"").await.map(drop)
+}
+
+impl Vault {
+    pub async fn open(site: &Site, git_dir: Option<&Path>, draft: &str, files: Files<'_>) -> Result<Self> {
+        let mut mounts = Vec::from_iter(git_dir.map(|dir| Mount::Writable(dir.into(), "/git".into())));
+        mounts.extend(match files {
+            Files::None => None,
+            Files::Read(dir) => Some(Mount::ReadOnly(dir.into(), "/files".into())),
+            Files::Write(dir) => Some(Mount::Writable(dir.into(), "/files".into())),
+        });
+        let (index, has_files) = (format!("/git/{}", index_name(draft)), mounts.len() > 1);
+        let environment = [
+            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+            ("GIT_DIR", "/git"),
+            ("GIT_INDEX_FILE", &index),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_CONFIG_GLOBAL", "/run/config"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+        ];
+        let environment = environment.into_iter().chain(has_files.then_some(("GIT_WORK_TREE", "/files")));
+        let setup = Setup {
+            files: vec![
+                ("config".into(), include_str!("config").into()),
+                ("caches".into(), caches::PATTERNS.join("\n")),
+                ("template/info/attributes".into(), include_str!("attributes").into()),
+            ],
+            environment: environment.map(|(name, value)| (name.into(), value.into())).collect(),
+            directory: if has_files { "/files" } else { "/" }.into(),
+            ..Setup::default()
+        };
+        // The project's lock keeps every other Git out, so a lock file here was left by one that was killed.
+        let _ = git_dir.map(|dir| std::fs::remove_file(dir.join(index_name(draft) + ".lock")));
+        Cell::start(site, mounts, setup, Allowance::for_broker(site)?).await.map(Self)
+    }
+
+    async fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {
+        let line: Vec<String> = [program].iter().chain(arguments).map(|&argument| argument.into()).collect();
+        Ok(Running { name: line[..2].join(" "), process: self.0.spawn(line).await?, or_code: 0, said: Vec::new() })
+    }
+
+    /// Gives the output, if Git exits with 0 or with `or_code`.
+    async fn run(&self, arguments: &[&str], input: &[u8], or_code: u8, max_bytes: usize) -> Result<Vec<u8>> {
+        let mut git = Running { or_code, ..self.start("git", arguments).await? };
+        let pipe = git.process.input.take();
+        let feed = async move { pipe?.write_all(input).await.ok() };
+        tokio::join!(feed, git.gather(max_bytes)).1
+    }
+
+    async fn git(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        self.run(arguments, input, 0, MAX_OUTPUT_BYTES).await
+    }
+
+    /// For a command that prints an object's id.
+    async fn id(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.git(arguments, b"").await?).trim().into())
+    }
+
+    /// Gives Git `before`, the caller's stream and `after`.
+    async fn feed(&self, arguments: &[&str], before: &str, stream: &mut Reader, after: &str) -> Result<()> {
+        let mut git = self.start("git", arguments).await?;
+        let pipe = git.process.input.take();
+        let feed = async move {
+            let mut pipe = pipe.ok_or(io::ErrorKind::BrokenPipe)?;
+            pipe.write_all(before.as_bytes()).await?;
+            while let Some(chunk) = stream.chunk().await? {
+                pipe.write_all(&chunk).await?;
+            }
+            pipe.write_all(after.as_bytes()).await
+        };
+        // Both commands refuse a stream that ends early, and say better than a broken pipe what was wrong.
+        tokio::join!(feed, git.gather(MAX_OUTPUT_BYTES)).1.map(drop)
+    }
+
+    async fn pour(&self, arguments: &[&str], caller: &mut Writer) -> Result<()> {
+        let mut git = self.start("git", arguments).await?;
+        while let Some(chunk) = git.output().await? {
+            caller.update_with(&Update::Output, &chunk).await.map_err(|error| Kind::Failed.because(error))?;
+        }
+        Ok(())
+    }
+
+    /// Fills a new vault from the streams of `Manage::Add`, and gives the project's first commit.
+    pub async fn import(&self, history: Option<&History>, stream: &mut Reader) -> Result<String> {
+        self.git(&["init", "--quiet", "--bare", "--object-format=sha1", "--template=/run/template"], b"").await?;
+        let mut parent = String::new();
+        if let Some(History { head, .. }) = history {
+            self.feed(&["index-pack", "--stdin"], "", stream, "").await?;
+            parent = format!("from {}\n", self.id(&["rev-parse", "--verify", "--end-of-options", head]).await?);
+        }
+        let now = jiff::Timestamp::now().as_second();
+        let commit = format!(
+            "commit refs/keep/first\ncommitter sim-one <sim-one@localhost> {now} +0000\ndata <<END\nThe files as they were added\nEND\n{parent}deleteall\n"
+        );
+        self.feed(&["fast-import", "--quiet", "--done"], &commit, stream, "done\n").await?;
+        let unchanged =
+            history.is_some() && self.tree("refs/keep/first^").await? == self.tree("refs/keep/first").await?;
+        self.id(&["rev-parse", if unchanged { "refs/keep/first^" } else { "refs/keep/first" }]).await
+    }
+
+    pub async fn tree(&self, commit: &str) -> Result<String> {
+        self.id(&["rev-parse", &format!("{commit}^{{tree}}")]).await
+    }
+
+    /// No ref names the commit: nothing is collected but by [`Self::collect`], which is told what to keep.
+    pub async fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
+        self.id(&["commit-tree", tree, "-p", parent, "-m", message]).await
+    }
+
+    pub async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
+        let arguments = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs];
+        let output = self.run(&arguments, b"", 1, MAX_OUTPUT_BYTES).await?;
+        let mut fields = fields(&output).map(|field| String::from_utf8_lossy(field).into_owned());
+        let tree = fields.next().ok_or_else(|| Kind::Failed.because("Git could not merge"))?;
+        Ok(Merged { tree, conflicts: fields.collect() })
+    }
+
+    /// Makes the draft's files those of `tree`. Files that are the same keep their times, and ignored ones stay.
+    pub async fn check_out(&self, tree: &str) -> Result<()> {
+        self.git(&["read-tree", "--reset", "-u", tree], b"").await.map(drop)
+    }
+
+    pub async fn changes(&self, from: &str, to: &str, max_bytes: usize) -> Result<Vec<FileChange>> {
+        let output =
+            self.run(&[&DIFF[..], &["-z", "--raw", "--numstat", from, to]].concat(), b"", 0, max_bytes).await?;
+        let fields: Vec<_> = fields(&output).map(String::from_utf8_lossy).collect();
+        // Each file has a field of modes and one of its path, and after all of those, one of counts.
+        let (files, counts) = fields.split_at(fields.len() / 3 * 2);
+        let changes = files.chunks(2).zip(counts).map(|(file, counts)| {
+            let kind = |mode: Option<&str>| match mode.unwrap_or("") {
+                "000000" => Ok(None),
+                "100644" => Ok(Some(FileKind::Plain)),
+                "100755" => Ok(Some(FileKind::Executable)),
+                "120000" => Ok(Some(FileKind::Symlink)),
+                _ => Err(Kind::Conflict.because(format_args!("{:?} changed while it was read; try again", file[1]))),
+            };
+            let mut counts = counts.split('\t').map(|count| count.parse().ok());
+            let lines = counts.next().flatten().zip(counts.next().flatten());
+            Ok(FileChange {
+                path: file[1].to_string(),
+                before: kind(file[0].get(1..7))?,
+                after: kind(file[0].get(8..14))?,
+                lines,
+            })
+        });
+        changes.collect()
+    }
+
+    /// The diff to read: binary files are only named.
+    pub async fn diff(&self, from: &str, to: &str, max_bytes: usize) -> Result<String> {
+        let diff = self.run(&[&DIFF[..], &["--patch", "--abbrev", from, to]].concat(), b"", 0, max_bytes).await?;
+        Ok(String::from_utf8_lossy(&diff).into_owned())
+    }
+
+    /// Sends the diff to apply.
+    pub async fn send_patch(&self, from: &str, to: &str, caller: &mut Writer) -> Result<()> {
+        self.pour(&[&DIFF[..], &["--binary", "--abbrev", from, to]].concat(), caller).await
+    }
+
+    pub async fn send_archive(&self, commit: &str, caller: &mut Writer) -> Result<()> {
+        self.pour(&["-c", "tar.umask=022", "archive", "--format=tar", commit], caller).await
+    }
+
+    /// Deletes every file of the draft that is not in its last snapshot.
+    pub async fn clean(&self) -> Result<()> {
+        // Some package managers make their folders read-only.
+        let writable = [".", "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"];
+        Running { or_code: 1, ..self.start("find", &writable).await? }.gather(0).await?;
+        self.git(&["clean", "-ffdxq"], b"").await.map(drop)
+    }
+
+    /// Drops every object that none of these leads to.
+    pub async fn collect(&self, keep: &[String]) -> Result<()> {
+        let old = self.git(&["for-each-ref", "--format=delete %(refname)", "refs/gc"], b"").await?;
+        self.git(&["update-ref", "--stdin"], &old).await?;
+        let new: String = keep.iter().enumerate().map(|(n, id)| format!("create refs/gc/{n} {id}\n")).collect();
+        self.git(&["update-ref", "--stdin"], new.as_bytes()).await?;
+        self.git(&["gc", "--quiet", "--force", "--prune=now"], b"").await.map(drop)
+    }
+}
+
+fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}
+
+struct Running {
+    name: String,
+    process: Process,
+    /// An exit status besides 0 that is no failure.
+    or_code: u8,
+    /// The last of its error output.
+    said: Vec<u8>,
+}
+
+impl Running {
+    /// None once it has ended well.
+    async fn output(&mut self) -> Result<Option<Vec<u8>>> {
+        let why = loop {
+            match self.process.next().await {
+                Event::Output(chunk) => return Ok(Some(chunk)),
+                Event::ErrorOutput(chunk) => self.said = chunk,
+                Event::Ended(Exit::Code(code)) if code == 0 || code == self.or_code => return Ok(None),
+                Event::Ended(Exit::Code(127 | 129)) => break "install Git 2.38 or later".into(),
+                Event::Ended(Exit::Code(_)) => break text::one_line(&String::from_utf8_lossy(&self.said), 1000),
+                Event::Ended(Exit::Stopped(limit)) => break limit,
+            }
+        };
+        Err(Kind::Failed.because(format_args!("{} failed: {why}", self.name)))
+    }
+
+    async fn gather(mut self, max_bytes: usize) -> Result<Vec<u8>> {
+        let mut output = Vec::new();
+        while let Some(chunk) = self.output().await? {
+            output.extend(chunk);
+            if output.len() > max_bytes {
+                return Err(Kind::TooLarge.because(format_args!("it is larger than {}", ByteSize(max_bytes as u64))));
+            }
+        }
+        Ok(output)
+    }
+}
