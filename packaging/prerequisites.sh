@@ -11,9 +11,12 @@ have() { command -v "$1" >/dev/null; }
 # Prints the Debian and the Fedora package for a need that this machine does not meet.
 packages_for() {
     case $1 in
+    bwrap) have bwrap || echo bubblewrap bubblewrap ;;
     cc) have cc || echo build-essential gcc ;;
     certificates) [ -s /etc/ssl/certs/ca-certificates.crt ] || [ -s /etc/pki/tls/cert.pem ] || echo ca-certificates ca-certificates ;;
+    pgrep) have pgrep || echo procps procps-ng ;;
     python) python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv python3 ;;
+    script) have script || echo bsdutils util-linux-script ;;
     setsid) have setsid || echo util-linux util-linux ;;
     shellcheck) have shellcheck || echo shellcheck ShellCheck ;;
     *) have "$1" || echo "$1" "$1" ;;

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::approval::Host;
 use crate::name::Name;
 
 pub const DEFAULT_DRAFT: &str = "main";
@@ -107,6 +108,8 @@ pub struct Registries {
     /// The `registry` folder of their Cargo home.
     pub cargo_cache: Option<PathBuf>,
     pub variables: BTreeMap<String, String>,
+    /// Each index with the host of its files, so that one prompt can name both.
+    pub companions: Vec<(Host, Host)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rusqlite::Connection;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -85,6 +86,14 @@ impl Wants {
             let _ = self.updates.send(Update::Notice(failure.message.clone()));
         }
     }
+}
+
+/// Notes that a command which wants the first host of a pair is likely to want the second. That allows nothing.
+pub fn remember(db: &Connection, owner: &str, companions: &[(Host, Host)]) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT OR IGNORE INTO companions VALUES (?, ?, ?)")?;
+    companions
+        .iter()
+        .try_for_each(|(host, companion)| Ok(insert.execute((owner, host.as_str(), companion.as_str())).map(drop)?))
 }
 
 pub struct Downloads {
@@ -217,15 +226,10 @@ impl Downloads {
 
         let answer = self.ask(wants, hosts.clone()).await;
         // It came to light only after an earlier answer, so next time it is asked for with those hosts.
-        let pairs: Vec<_> = answers
-            .keys()
-            .filter(|_| answer.is_ok())
-            .map(|earlier| (wants.effect.owner.clone(), earlier.to_string(), host.to_string()))
-            .collect();
-        drop(self.sandbox.store.run(|db| {
-            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO companions VALUES (?, ?, ?)")?;
-            pairs.into_iter().try_for_each(|pair| Ok(insert.execute(pair).map(drop)?))
-        }));
+        let pairs: Vec<_> =
+            answers.keys().filter(|_| answer.is_ok()).map(|earlier| (earlier.clone(), host.clone())).collect();
+        let owner = wants.effect.owner.clone();
+        drop(self.sandbox.store.run(move |db| remember(db, &owner, &pairs)));
         answers.extend(hosts.into_iter().map(|host| (host, answer.clone())));
         answer
     }

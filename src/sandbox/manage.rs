@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Sandbox,
     cell::space,
-    landing, ledger,
+    downloads, landing, ledger,
     projects::{self, Locked},
     toolchains,
     vault::{Files, Vault},
@@ -48,6 +48,7 @@ impl Sandbox {
             Err(failure) => return projects::delete_dir(&dir).await.and(Err(failure)),
         };
         let added = self.store.run(move |db| {
+            downloads::remember(db, &owner, &settings.registries.companions)?;
             let row = (&owner, &*slug, repository, source, Json(settings), first);
             db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6)", row)?;
             projects::find(db, &owner, &slug)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?.describe(db)
@@ -64,7 +65,9 @@ impl Sandbox {
     pub async fn set(&self, owner: &str, slug: &Name, settings: Settings) -> Result<Project> {
         let Locked { mut project, .. } = self.lock(owner, slug).await?;
         project.settings = toolchains::checked(&self.site, settings)?;
+        let owner = owner.to_owned();
         let set = self.store.run(move |db| {
+            downloads::remember(db, &owner, &project.settings.registries.companions)?;
             db.execute("UPDATE projects SET settings = ? WHERE id = ?", (Json(&project.settings), project.id))?;
             db.execute("UPDATE drafts SET prepared = '' WHERE project = ?", [project.id])?;
             project.describe(db)

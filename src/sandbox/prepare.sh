@@ -9,7 +9,11 @@ git init --quiet --initial-branch=main --template= &&
     { [ ! -e /sim-one/git/shallow ] || cp /sim-one/git/shallow .git/; } &&
     git -c core.hooksPath=/dev/null reset --quiet --no-refresh "$base"
 
-# bubblewrap 0.8 has no overlay, so each cached file gets a link, and new ones are written beside those.
-if [ -d /sim-one/cargo ]; then
-    mkdir -p "$CARGO_HOME/registry" && cp -Rsn /sim-one/cargo/. "$CARGO_HOME/registry"
-fi
+# bubblewrap 0.8 has no overlay. Each cached crate gets a link, beside which new ones are written. Cargo rewrites its
+# index, so the entries that the lock file names are copied.
+[ -d /sim-one/cargo ] || exit 0
+mkdir -p "$CARGO_HOME/registry"
+cp -Rsn /sim-one/cargo/cache "$CARGO_HOME/registry"
+{ echo config.json && sed -n 's/^name = "\(.*\)".*/\L\1/p' Cargo.lock; } >/run/crates
+cd /sim-one/cargo && find index -type f | awk -F/ 'NR == FNR { wanted[$0]; next } $NF in wanted' /run/crates - |
+    xargs -r -d '\n' cp -n --parents -t "$CARGO_HOME/registry"

@@ -62,7 +62,8 @@ pub fn dir(site: &Site, owner: &str, slug: &Name, repository: bool) -> PathBuf {
 }
 
 fn project(row: &Row) -> rusqlite::Result<Project> {
-    let (id, _owner, slug, repository, source, Json(settings), first, head): (_, String, _, _, _, _, _, _) = row.try_into()?;
+    let (id, _owner, slug, repository, source, Json(settings), first, head): (_, String, _, _, _, _, _, _) =
+        row.try_into()?;
     Ok(Project { id, slug, repository, source, settings, first, head })
 }
 

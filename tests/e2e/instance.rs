@@ -26,7 +26,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Instance {
     up: Option<Child>,
-    _dir: TempDir,
+    /// Holds the root, and whatever else the test makes.
+    pub dir: TempDir,
+    /// The command line up to the arguments of `sim-one`.
+    pub program: Vec<String>,
     pub root: PathBuf,
     pub environment: Vec<(&'static str, String)>,
     pub url: String,
@@ -71,7 +74,16 @@ impl Instance {
         std::fs::create_dir(&root).unwrap();
         std::fs::write(root.join("config.toml"), config).unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE * 5).build().unwrap();
-        Self { up: None, _dir: dir, root, environment: Vec::new(), url: String::new(), token: String::new(), client }
+        Self {
+            up: None,
+            dir,
+            program: vec![env!("CARGO_BIN_EXE_sim-one").into()],
+            root,
+            environment: Vec::new(),
+            url: String::new(),
+            token: String::new(),
+            client,
+        }
     }
 
     pub async fn start(config: &str) -> Self {
@@ -82,7 +94,8 @@ impl Instance {
 
     pub async fn up(&mut self) {
         let log = std::fs::File::options().create(true).append(true).open(self.root.join("up.log")).unwrap();
-        let mut up = self.command(&["up"]).envs(self.environment.clone()).stderr(log).spawn().unwrap();
+        let mut up =
+            self.command(&["up"]).env("PATH", env!("PATH")).envs(self.environment.clone()).stderr(log).spawn().unwrap();
         let mut lines = BufReader::new(up.stdout.take().unwrap()).lines();
         let line = within(lines.next_line()).await.unwrap().unwrap_or_else(|| panic!("no start: {}", self.log()));
         self.url = line.strip_prefix("ready ").unwrap().into();
@@ -159,8 +172,14 @@ impl Instance {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sim-one"));
-        command.args(arguments).env_clear().env("PATH", env!("PATH")).env("SIM_ONE_ROOT", &self.root);
+        let mut command = Command::new(&self.program[0]);
+        command
+            .args(&self.program[1..])
+            .args(arguments)
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.dir.path().join("home"));
+        command.env("SIM_ONE_ROOT", &self.root);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         command
     }

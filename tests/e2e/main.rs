@@ -1,20 +1,31 @@
-//! Tests of the real services on a real bus. Only the model is played by a local server.
+//! Tests of the real services on a real bus. Only the model and the web are played by local servers.
 
 #![allow(clippy::unwrap_used)]
 
 mod instance;
 mod model;
+mod project;
+mod web;
 
 mod access;
 mod api;
+mod approvals;
 mod commands;
+mod confinement;
 mod crashes;
+mod downloads;
+mod exec;
 mod first_try;
 mod history;
+mod landing;
+mod limits;
 mod openai;
+mod parking;
+mod projects;
 mod protocols;
 mod providers;
 mod real_model;
 mod streams;
+mod toolchains;
 mod tools;
 mod up;

@@ -1,14 +1,13 @@
 //! Retries, backup cards, keys, caching, proxies and TLS.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{TlsAcceptor, rustls};
 
 use crate::{
     instance::*,
     model::{Api, Model, refuses, says, searches},
+    web::with_tls,
 };
 
 async fn with_backup(api: Api, main_keys: &str, spare_keys: &str) -> (Instance, Model, Model) {
@@ -157,30 +156,14 @@ async fn the_proxy_variables_are_honoured_except_for_this_machine() {
 #[tokio::test]
 async fn tls_trusts_the_systems_certificates_and_no_others() {
     let model = Model::start(Api::Chat).await;
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = identity.signing_key.serialize_der().try_into().unwrap();
-    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![identity.cert.der().clone()], key);
-    let (acceptor, listener) =
-        (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (front, back) = (listener.local_addr().unwrap(), model.address);
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            if let Ok(mut secured) = acceptor.accept(stream).await {
-                let _ = tokio::io::copy_bidirectional(&mut secured, &mut TcpStream::connect(back).await.unwrap()).await;
-            }
-        }
-    });
+    let (back, (front, certificate)) = (model.address, with_tls(model.address).await);
     let card = model.card("main", 128_000).replace(&format!("http://{back}"), &format!("https://{front}"));
     let mut sim = Instance::start(&config("", &card)).await;
     assert_ended(&sim.say("hi").await, "error", "certificate");
     assert_eq!(model.count(), 0);
 
     sim.kill_all().await;
-    std::fs::write(sim.root.join("ca.pem"), identity.cert.pem()).unwrap();
+    std::fs::write(sim.root.join("ca.pem"), certificate).unwrap();
     sim.environment = vec![("SSL_CERT_FILE", path(&sim.root.join("ca.pem")).into())];
     sim.up().await;
     assert_reply(&sim.say("hi").await, "ok");

@@ -13,7 +13,7 @@ async fn the_services_are_separate_processes_and_all_go_when_up_goes() {
         let children = sim.children();
         assert_eq!(
             children.iter().map(|(name, _)| name).collect::<Vec<_>>(),
-            ["bus", "gateway", "orchestrator", "egress"]
+            ["bus", "gateway", "orchestrator", "approval", "sandbox", "egress"]
         );
         assert_eq!(sim.signal_up(signal).await.success(), signal != Signal::SIGKILL);
         eventually("every child is gone", async || !children.iter().any(|(_, pid)| alive(*pid))).await;
@@ -28,7 +28,7 @@ async fn the_services_are_separate_processes_and_all_go_when_up_goes() {
 #[tokio::test]
 async fn state_is_private_and_a_second_up_is_refused() {
     let (sim, _model) = start().await;
-    for dir in ["run", "state/gateway", "state/orchestrator", "state/egress"] {
+    for dir in ["run", "state/gateway", "state/orchestrator", "state/approval", "state/sandbox", "state/egress"] {
         assert_eq!(sim.root.join(dir).metadata().unwrap().permissions().mode() & 0o777, 0o700, "{dir}");
     }
     assert_holds(&sim.run(&["up"]).await.stderr, "already running");
@@ -56,7 +56,7 @@ async fn without_a_model_it_starts_and_says_what_is_missing() {
 
 #[tokio::test]
 async fn a_database_from_a_newer_version_is_refused_untouched() {
-    for service in ["gateway", "orchestrator", "egress"] {
+    for service in ["gateway", "orchestrator", "approval", "sandbox", "egress"] {
         let (mut sim, _model) = start().await;
         // The change stays in the write-ahead log, as a newer version that crashed would leave it.
         sim.database(service).execute_batch("PRAGMA user_version = 99").unwrap();
@@ -75,6 +75,8 @@ async fn a_database_from_a_newer_version_is_refused_untouched() {
 async fn an_idle_instance_does_not_wake() {
     let (sim, _model) = start().await;
     sim.ok(&["ask", "hi"]).await;
+    sim.add_project(&[("a", "1")]).await;
+    sim.sh("true").await;
     let switches = || {
         let threads =
             sim.children().into_iter().flat_map(|(_, pid)| std::fs::read_dir(format!("/proc/{pid}/task")).unwrap());

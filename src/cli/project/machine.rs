@@ -10,7 +10,10 @@ use futures_util::future::join_all;
 use toml::{Table, Value};
 
 use crate::{
-    bus::sandbox::{Registries, Settings},
+    bus::{
+        approval::Host,
+        sandbox::{Registries, Settings},
+    },
     cli::output::remark,
     instance::Instance,
     text,
@@ -22,6 +25,13 @@ const TOOLCHAINS: [&[&str]; 4] = [
     &["node", "-p", "path.resolve(process.execPath, '../..')"],
     &["python3", "-I", "-c", "import sys; print(sys.base_prefix)"],
     &["go", "env", "GOROOT"],
+];
+
+const PIP_HOSTS: &[&str] = &[
+    "python3",
+    "-I",
+    "-c",
+    "from pip._internal.models.index import PyPI as i; print(i.netloc, i.file_storage_domain)",
 ];
 
 /// Where packages come from, and what shapes a lock file.
@@ -61,7 +71,11 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cac
     let path_in = |variable, otherwise: PathBuf| std::env::var_os(variable).map_or(otherwise, PathBuf::from);
     let (cargo_home, config_home) =
         (path_in("CARGO_HOME", home.join(".cargo")), path_in("XDG_CONFIG_HOME", home.join(".config")));
-    let prefixes: Vec<_> = join_all(TOOLCHAINS.map(prefix)).await.into_iter().flatten().collect();
+    let (prefixes, pip_hosts) = tokio::join!(join_all(TOOLCHAINS.map(ask)), ask(PIP_HOSTS));
+    let prefixes: Vec<_> =
+        prefixes.iter().flatten().filter_map(|prefix| Path::new(prefix).canonicalize().ok()).collect();
+    let pip_hosts = pip_hosts
+        .and_then(|hosts| hosts.split_once(' ').and_then(|(index, files)| index.parse().ok().zip(files.parse().ok())));
     let in_prefixes = |file: &str| Vec::from_iter(prefixes.iter().map(|prefix| prefix.join(file)));
     let npmrc = path_in("NPM_CONFIG_USERCONFIG", path_in("npm_config_userconfig", home.join(".npmrc")));
     let pip_files = [
@@ -91,9 +105,10 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cac
             .unwrap_or_default(),
         cargo_cache: Some(cargo_home.join("registry")).filter(|dir| with_cargo_cache && readable(dir)),
         variables: variables
-            .filter(|(name, _)| is_registry_variable(name))
+            .filter(|(name, value)| is_registry_variable(name) && !is_local_path(value))
             .map(|(name, value)| (name, without_credentials(&value)))
             .collect(),
+        companions: cargo_hosts(&cargo_home).into_iter().chain(pip_hosts).collect(),
     };
     settings.toolchains.clear();
     for prefix in prefixes.into_iter().filter(|prefix| !prefix.starts_with("/usr") && prefix.parent().is_some()) {
@@ -108,7 +123,7 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cac
 }
 
 /// Asked outside the project, where no file of it can choose the program that answers.
-async fn prefix(command: &[&str]) -> Option<PathBuf> {
+async fn ask(command: &[&str]) -> Option<String> {
     let output = tokio::process::Command::new(command[0])
         .args(&command[1..])
         .current_dir("/")
@@ -116,7 +131,24 @@ async fn prefix(command: &[&str]) -> Option<PathBuf> {
         .output()
         .await
         .ok()?;
-    Path::new(str::from_utf8(&output.stdout).ok().filter(|_| output.status.success())?.trim_end()).canonicalize().ok()
+    Some(str::from_utf8(&output.stdout).ok().filter(|_| output.status.success())?.trim_end().into())
+}
+
+/// Each index that Cargo has used, with the host that it names for its files.
+fn cargo_hosts(cargo_home: &Path) -> Vec<(Host, Host)> {
+    let hosts = |index: PathBuf| {
+        let config: serde_json::Value = serde_json::from_slice(&std::fs::read(index.join("config.json")).ok()?).ok()?;
+        let files = Host::of(&config["dl"].as_str()?.parse().ok()?).ok()?;
+        Some((index.file_name()?.to_str()?.rsplit_once('-')?.0.parse().ok()?, files))
+    };
+    cargo_home
+        .join("registry/index")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|index| hosts(index.path()))
+        .collect()
 }
 
 /// Those that are there, the one that counts most last.
@@ -137,6 +169,11 @@ pub fn without_credentials(text: &str) -> String {
         let authority = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
         clean + "://" + &rest[rest[..authority].rfind('@').map_or(0, |at| at + 1)..]
     })
+}
+
+/// It would lead nowhere in a sandbox.
+fn is_local_path(value: &str) -> bool {
+    value.starts_with('/') && !value.starts_with("/usr") && !value.contains("://")
 }
 
 fn is_npm_key(key: &str) -> bool {
@@ -168,7 +205,7 @@ fn pip_settings(files: &[String]) -> String {
         parser.set_inline_comment_symbols(Some(&[]));
         for (section, settings) in parser.read(file.clone()).unwrap_or_default() {
             let settings = settings.into_iter().filter_map(|(key, value)| Some((key.replace('_', "-"), value?)));
-            for (key, value) in settings.filter(|(key, _)| PIP_KEYS.contains(&&**key)) {
+            for (key, value) in settings.filter(|(key, value)| PIP_KEYS.contains(&&**key) && !is_local_path(value)) {
                 kept.set(
                     &section,
                     &key,

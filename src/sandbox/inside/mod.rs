@@ -45,6 +45,8 @@ struct Init {
 pub fn run() -> Result<()> {
     // Run by hand outside a cell, it would confine nothing.
     anyhow::ensure!(std::process::id() == 1, "this is run only by the sandbox service");
+    // What the shell that started the services had open came all the way down, and would lead out of the cell.
+    close_fds::set_fds_cloexec(3, &[]);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let control = Arc::new(Control::new(io::stdin().as_fd().try_clone_to_owned()?)?);
         let [first] = control.receive().await?;

@@ -1,8 +1,9 @@
-//! Times whole turns against a model that answers at once, beside ZeroClaw if it is given.
+//! Times whole turns against a model that answers at once, and commands in a sandbox, beside the peers that are given.
 //!
-//!     cargo bench --bench turns -- [--zeroclaw PROGRAM]
+//!     cargo bench --bench speed -- [--zeroclaw PROGRAM] [--codex PROGRAM]
 
 mod agent;
+mod commands;
 mod model;
 
 use std::{
@@ -25,6 +26,9 @@ const ROUNDS: usize = 5;
 struct Arguments {
     #[arg(long, value_name = "PROGRAM")]
     zeroclaw: Option<PathBuf>,
+    /// Its native binary, not the Node script that starts it.
+    #[arg(long, value_name = "PROGRAM")]
+    codex: Option<PathBuf>,
     /// Passed by `cargo bench`.
     #[arg(long, hide = true)]
     bench: bool,
@@ -43,9 +47,9 @@ const BURST: usize = 400;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let model = model::start()?;
+    let (Arguments { zeroclaw, codex, .. }, model) = (Arguments::parse(), model::start()?);
     let mut agents = vec![(Agent::new(None, &model.url).await?, Samples::default())];
-    if let Some(program) = Arguments::parse().zeroclaw {
+    if let Some(program) = zeroclaw {
         agents.push((Agent::new(Some(program), &model.url).await?, Samples::default()));
     }
     for (agent, samples) in &mut agents {
@@ -77,7 +81,8 @@ async fn main() -> Result<()> {
     compare("the same with `up` and its bus, MiB", &|samples| samples.idle.1);
     let (ours, samples) = &agents[0];
     println!("\n| Measure | sim-one | Against | Ratio |\n|---|---|---|---|");
-    alone(ours, &model, samples).await
+    alone(ours, &model, samples).await?;
+    commands::compare(ours, codex.as_deref()).await
 }
 
 /// What has no counterpart in the peer, each against our own simplest case.
@@ -113,7 +118,7 @@ async fn alone(ours: &Agent, model: &Model, samples: &Samples) -> Result<()> {
     }
     let ask = async || {
         let started = Instant::now();
-        ours.command(&["ask", "hello"]).map(|_| started.elapsed())
+        ours.run(&["ask", "hello"]).map(|_| started.elapsed())
     };
     against_plain("`sim-one ask`", repeat(100, ask).await?);
     Ok(())

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::{sys::signal::Signal, unistd::Pid};
 use serde_json::{Value, json};
+use sim_one::instance::Instance;
 use tempfile::TempDir;
 use tokio::io::AsyncBufReadExt;
 
@@ -42,7 +43,7 @@ impl Agent {
             Self { peer, home, url: format!("http://127.0.0.1:{port}"), token: "bench".into(), process: None, client };
         agent.restart().await?;
         if agent.peer.is_none() {
-            agent.token = agent.command(&["token", "create", "bench"])?.trim().into();
+            agent.token = agent.run(&["token", "create", "bench"])?.trim().into();
         }
         Ok(agent)
     }
@@ -72,11 +73,18 @@ impl Agent {
         Ok(started.elapsed())
     }
 
-    pub fn command(&self, arguments: &[&str]) -> Result<String> {
-        let output = Command::new(env!("CARGO_BIN_EXE_sim-one"))
-            .env("SIM_ONE_ROOT", self.home.path())
-            .args(arguments)
-            .output()?;
+    pub fn instance(&self) -> Instance {
+        Instance::Rootless(self.home.path().into())
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sim-one"));
+        command.env("SIM_ONE_ROOT", self.home.path()).args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Result<String> {
+        let output = self.command(arguments).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }
