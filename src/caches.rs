@@ -1,6 +1,8 @@
 //! What counts as a build cache, and so is never part of a project, even where no `.gitignore` says so.
 
-/// In the syntax of `.gitignore`. A project's own `.gitignore` outranks them.
+use std::collections::HashSet;
+
+/// In the syntax of `.gitignore`.
 pub const PATTERNS: &[&str] = &[
     "node_modules/",
     "__pycache__/",
@@ -14,3 +16,13 @@ pub const PATTERNS: &[&str] = &[
 
 /// A folder that holds one of these is a cache, whatever its name: Cargo's `target`, a Python environment.
 pub const MARKERS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
+
+/// The paths in a list of Git's, which ends each with NUL, without those in a folder that is marked as a cache.
+pub fn outside(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let paths = || listed.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    let marked = paths().filter_map(|path| MARKERS.iter().find_map(|marker| path.strip_suffix(marker.as_bytes())));
+    let caches: HashSet<_> = marked.filter_map(|dir| dir.strip_suffix(b"/")).collect();
+    paths().filter(move |path| {
+        caches.is_empty() || !(0..path.len()).any(|end| path[end] == b'/' && caches.contains(&path[..end]))
+    })
+}

@@ -70,9 +70,9 @@ CREATE TABLE protocols (
     priority   INTEGER NOT NULL,
     connector  TEXT NOT NULL,
     kind       TEXT NOT NULL,
-    user       TEXT NOT NULL,
-    client     TEXT NOT NULL,
-    project    TEXT NOT NULL,
+    user       TEXT NOT NULL COLLATE NOCASE,
+    client     TEXT NOT NULL COLLATE NOCASE,
+    project    TEXT NOT NULL COLLATE NOCASE,
     rules      TEXT NOT NULL,
     clauses    TEXT NOT NULL
 ) STRICT;

@@ -29,6 +29,7 @@ CREATE TABLE landings (
     id      INTEGER PRIMARY KEY,
     project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
     before  TEXT NOT NULL,
+    after   TEXT NOT NULL,
     summary TEXT NOT NULL
 ) STRICT;
 CREATE INDEX landings_by_project ON landings (project);

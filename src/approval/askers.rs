@@ -32,8 +32,11 @@ impl Handler for Asker {
             (Service::Sandbox, Request::Redeem { effect, digest }) => {
                 writer.end(approval.transact(move |book| book.redeem(&effect, &digest)).await).await
             }
-            (Service::Sandbox, Request::Withdraw { effect }) => {
-                writer.end(approval.transact(move |book| book.withdraw(&effect)).await).await
+            (Service::Sandbox, Request::Forget { owner, project }) => {
+                writer.end(approval.transact(move |book| book.forget(&owner, &project)).await).await
+            }
+            (Service::Sandbox, Request::Withdraw { effect, reason }) => {
+                writer.end(approval.transact(move |book| book.withdraw(&effect, reason)).await).await
             }
             (Service::Sandbox, Request::Granted { owner, session, scopes }) => {
                 writer.end(approval.transact(move |book| book.granted(&owner, &session, &scopes)).await).await

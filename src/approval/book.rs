@@ -15,6 +15,7 @@ use crate::{
         interfaces::AuditRecord,
     },
     failure::{Kind, Result},
+    name::Name,
     store::{Json, Millis, Word},
     text,
 };
@@ -176,8 +177,16 @@ impl Book<'_> {
         Ok(scopes.iter().map(|scope| machine::granted(&grants, owner, session, scope, self.now)).collect())
     }
 
-    pub fn withdraw(&mut self, effect: &Effect) -> Result<()> {
-        self.apply(self.find(effect)?.and_then(|request| request.withdraw()))
+    pub fn forget(&mut self, owner: &str, project: &Name) -> Result<()> {
+        self.apply(
+            self.numbered_grants(Some(owner))?
+                .into_iter()
+                .filter_map(|(id, grant)| machine::forget(id, grant, project)),
+        )
+    }
+
+    pub fn withdraw(&mut self, effect: &Effect, reason: String) -> Result<()> {
+        self.apply(self.find(effect)?.and_then(|request| request.withdraw(reason)))
     }
 
     /// Writes down what has expired, and gives the time at which the next request will.

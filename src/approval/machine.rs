@@ -14,6 +14,7 @@ use crate::{
         approval::{Effect, Host, Scope, State},
     },
     failure::{Kind, Result},
+    name::Name,
 };
 
 /// The least time that a yes stays good for, so that one given at the last moment can still be used.
@@ -94,6 +95,11 @@ pub fn may_see(person: &Person, owner: &str) -> bool {
 
 pub fn revoke(id: i64, grant: Grant, person: &Person) -> Option<Change> {
     may_see(person, &grant.owner).then(|| Change::Revoke(id, grant, Actor::Person(person.name.clone())))
+}
+
+pub fn forget(id: i64, grant: Grant, removed: &Name) -> Option<Change> {
+    let (Scope::Land { project } | Scope::Download { project: Some(project), .. }) = &grant.scope else { return None };
+    (project == removed).then(|| Change::Revoke(id, grant, Actor::Asker))
 }
 
 impl Request {
@@ -178,8 +184,8 @@ impl Request {
         }
     }
 
-    pub fn withdraw(&self) -> Option<Change> {
-        self.is_open().then(|| self.becomes(State::Withdrawn, Actor::Asker))
+    pub fn withdraw(&self, reason: String) -> Option<Change> {
+        self.is_open().then(|| Self { reason, ..self.clone() }.becomes(State::Withdrawn, Actor::Asker))
     }
 
     pub fn expire(&self, now: Timestamp) -> Option<Change> {

@@ -150,7 +150,7 @@ proptest! {
                     redeemed += u32::from(due);
                 }
                 Step::Withdraw { effect: n } => {
-                    book.withdraw(&effect(n)).unwrap();
+                    book.withdraw(&effect(n), String::new()).unwrap();
                     asked.entry(n).and_modify(|asked| asked.closed = true);
                 }
                 Step::Revoke { grant, person: by } => {

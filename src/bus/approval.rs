@@ -28,7 +28,9 @@ pub enum Request {
     /// Uses the approval up. Ends with nothing, and only then may the effect be performed.
     Redeem { effect: Effect, digest: String },
     /// Ends with nothing.
-    Withdraw { effect: Effect },
+    Withdraw { effect: Effect, reason: String },
+    /// Revokes the grants for a project that is removed, as its name may be given to another. Ends with nothing.
+    Forget { owner: String, project: Name },
     /// Ends with a `bool` for each scope.
     Granted { owner: String, session: String, scopes: Vec<Scope> },
     /// Ends with nothing if this redeemed effect still allows downloads from the host.
@@ -40,7 +42,7 @@ pub enum Request {
 pub struct Standing {
     pub id: String,
     pub state: State,
-    /// The person's words, with a denial.
+    /// Why it was denied or withdrawn.
     pub reason: String,
 }
 
@@ -135,6 +137,11 @@ pub enum Scope {
 impl Action {
     pub fn digest(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(self).expect("an action is plain data")))
+    }
+
+    /// The Git commit that it would put in place.
+    pub fn commit(&self) -> Option<&str> {
+        if let Self::Land(landing) = self { Some(&landing.commit) } else { None }
     }
 
     /// The narrowest scopes that together allow it.

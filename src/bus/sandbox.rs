@@ -79,6 +79,8 @@ pub struct NewProject {
     pub source: String,
     pub repository: bool,
     pub history: Option<History>,
+    /// Rules to ignore files by, besides those in the project.
+    pub ignored: String,
     pub settings: Settings,
 }
 

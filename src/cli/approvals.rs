@@ -89,9 +89,13 @@ pub enum AuditCommand {
     /// Check that no record was changed or removed
     Verify {
         /// A head noted earlier, or taken from the journal, which the chain must still hold
-        #[arg(long, value_name = "HASH")]
+        #[arg(long, value_name = "HASH", value_parser = hash)]
         head: Option<String>,
     },
+}
+
+fn hash(given: &str) -> Result<String> {
+    hex::decode_to_slice(given, &mut [0; 32]).ok().map(|()| given.into()).context("expected 64 hexadecimal digits")
 }
 
 fn seconds(time: &str) -> Result<u32> {
@@ -160,6 +164,17 @@ pub async fn approval(instance: &Instance, command: ApprovalCommand, output: Out
     };
     answer(broker(instance).await?.decide(&id, choice, &reason)).await?;
     remark(&format!("{} {id}.", if choice == "deny" { "Denied" } else { "Approved" }));
+    // Whoever asked acts at once, and may find that it can no longer be done.
+    for pause in bus::channel::patience().take(7) {
+        match show(instance, &id).await?.record {
+            record if record.state == "approved" => tokio::time::sleep(pause).await,
+            record if record.state == "withdrawn" => {
+                remark(&format!("But it was withdrawn: {}", record.reason));
+                break;
+            }
+            _ => break,
+        }
+    }
     Ok(())
 }
 
@@ -186,7 +201,7 @@ pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -
     let header = ["ID", "OWNER", "ALLOWS", "SESSION", "UNTIL"];
     output.table(&answer(broker.list_grants()).await?, header, "No grants. Everything is asked for.", |grant| {
         let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
-        let (session, until) = (or(grant.session.clone(), "any"), or(local_time_of(&grant.expires_at), "revoked"));
+        let (session, until) = (or(grant.session.clone(), "any"), or(local_time_of(&grant.expires_at), "no end"));
         [grant.id.to_string(), grant.owner.clone(), grant.scope.clone(), session, until]
     })
 }

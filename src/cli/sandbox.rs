@@ -52,7 +52,13 @@ impl Write for Stream {
 
 /// What "this session" is to a person's own commands: the terminal that they are typed in.
 pub fn session() -> String {
-    format!("terminal-{}", nix::unistd::getsid(None).map_or(0, |leader| leader.as_raw()))
+    let leader = nix::unistd::getsid(None).map_or(0, |leader| leader.as_raw());
+    // With the time at which it started, as a process id is given out again.
+    let stat = std::fs::read_to_string(format!("/proc/{leader}/stat")).unwrap_or_default();
+    format!(
+        "terminal-{leader}-{}",
+        stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19)).unwrap_or("0")
+    )
 }
 
 pub async fn call<T: DeserializeOwned>(instance: &Instance, action: Action) -> Result<T> {

@@ -27,7 +27,7 @@ impl Document<'_> {
             // The path has `?` for a key that could not be read, and a step of its own for a spanned value.
             let key = error.path().to_string().replace(".$__serde_spanned_private_value", "");
             let key = key.replace('?', self.text.get(span.clone()).unwrap_or("?"));
-            self.mistake(span, key.trim_matches('.'), error.inner().message())
+            self.mistake(span, key.trim_matches('.'), plainly(error.inner().message()))
         })
     }
 
@@ -39,6 +39,13 @@ impl Document<'_> {
             text::line_at(self.text, at.start)
         ))
     }
+}
+
+fn plainly(message: &str) -> String {
+    let types = [("a nonzero u32", "a whole number above 0"), ("u32", "a whole number"), ("i32", "a whole number")];
+    types.iter().fold(message.into(), |message, (rust, plain)| {
+        message.replace(&format!("expected {rust}"), &format!("expected {plain}"))
+    })
 }
 
 /// Reads a word from a fixed set, in any letter case.

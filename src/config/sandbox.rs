@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::bus::approval::Host;
 
@@ -23,14 +23,24 @@ impl Default for Approval {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub command_seconds: NonZeroU32,
+    #[serde(deserialize_with = "size")]
     pub output: ByteSize,
     /// Threads count too.
     pub processes: NonZeroU32,
+    #[serde(deserialize_with = "size")]
     pub memory: ByteSize,
     /// Of one draft, with its caches.
+    #[serde(deserialize_with = "size")]
     pub disk: ByteSize,
     /// What drafts leave of the disk for the databases.
+    #[serde(deserialize_with = "size")]
     pub keep_free: ByteSize,
+}
+
+/// A number without a unit is bytes, which is seldom what was meant.
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    let size = ByteSize::deserialize(deserializer).ok().filter(|&size| size >= ByteSize::kb(100));
+    size.ok_or_else(|| D::Error::custom("expected a size with its unit, such as \"512 MiB\", of at least 100 KB"))
 }
 
 impl Default for Limits {

@@ -59,7 +59,8 @@ impl Tokens {
     }
 
     pub async fn revoke(&self, owner: String, name: Name) -> Result<()> {
-        let absent = Kind::NotFound.because(format_args!("{owner} has no token `{name}`"));
+        let absent =
+            Kind::NotFound.because(format_args!("{owner} has no token `{name}`; for another person's, give --user"));
         let delete = "DELETE FROM tokens WHERE owner = ? AND name = ? RETURNING digest";
         let deleted =
             self.store.run(move |db| Ok(db.query_row(delete, (owner, &*name), |row| row.get(0)).optional()?));

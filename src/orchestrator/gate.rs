@@ -16,7 +16,7 @@ use crate::{
         model::{Call, ToolResult},
         sandbox,
     },
-    failure::Result,
+    failure::{Kind, Result},
     store::Store,
     text,
 };
@@ -65,10 +65,15 @@ impl Gate<'_> {
                 if effect.is_none() {
                     journal.commit(Step::Calling { effect: id.clone() }).await?;
                 }
-                match action.perform(Permit { orchestrator, event, effect: id }).await {
+                match action.perform(Permit { orchestrator, event, effect: id.clone() }).await {
                     Ok(Performed::Parked { approval }) => return journal.commit(Step::Parked { approval }).await,
                     Ok(Performed::Done(content)) => Ok(content),
-                    Err(failure) => Err(failure.message),
+                    Err(failure) => {
+                        if failure.kind == Kind::Unavailable {
+                            orchestrator.effects.abandon(event, id);
+                        }
+                        Err(failure.message)
+                    }
                 }
             }
             Err(refusal) => {

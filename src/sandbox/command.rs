@@ -20,6 +20,9 @@ use crate::{
     failure::{Failure, Kind, Result},
 };
 
+/// The status of a command that SIGXFSZ killed.
+const FILE_TOO_LARGE: u8 = 128 + nix::libc::SIGXFSZ as u8;
+
 pub struct Run {
     pub effect: Effect,
     pub session: String,
@@ -92,6 +95,7 @@ async fn relay(
             event = process.next() => match event {
                 Event::Output(chunk) => (Update::Output, chunk),
                 Event::ErrorOutput(chunk) => (Update::ErrorOutput, chunk),
+                Event::Ended(Exit::Code(FILE_TOO_LARGE)) => return Ok(Exit::Stopped("a file would have passed what the draft may take (`sandbox.disk`)".into())),
                 Event::Ended(exit) => return Ok(exit),
             },
         };

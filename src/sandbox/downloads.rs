@@ -263,7 +263,7 @@ impl Downloads {
         };
         let outcome = approved.await;
         if outcome.is_err() {
-            sandbox.withdraw(effect.clone());
+            sandbox.withdraw(effect.clone(), "its command ended");
         }
         sandbox.store.run(move |db| ledger::finish(db, &effect, &outcome).and(Ok(outcome.map(|()| effect)))).await?
     }

@@ -1,6 +1,6 @@
 //! Drafts: private copies of a project, in which anything may be done because nothing is real.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use rusqlite::Connection;
 
@@ -14,10 +14,11 @@ use crate::{
     bus::{channel::Writer, sandbox},
     failure::{Kind, Result},
     name::Name,
-    text,
 };
 
 const MAX_PER_PROJECT: usize = 32;
+/// No draft can have this name.
+const SCRATCH_INDEX: &str = "_scratch";
 
 #[derive(Clone)]
 pub struct Draft {
@@ -57,10 +58,6 @@ impl Locked {
         self.draft_dir(name).join("home")
     }
 
-    pub async fn reading(&self, site: &Site, draft: &Name) -> Result<Vault> {
-        Vault::open(site, Some(&self.git_dir()), draft, Files::Read(&self.files_dir(draft))).await
-    }
-
     async fn writing(&self, site: &Site, draft: &Name) -> Result<Vault> {
         Vault::open(site, Some(&self.git_dir()), draft, Files::Write(&self.files_dir(draft))).await
     }
@@ -72,6 +69,20 @@ impl Locked {
 }
 
 impl Sandbox {
+    /// Git with the draft's files. While its task runs, a file could change just as Git notes it, and then pass for
+    /// unchanged for good. So Git then gets a copy of the index, which nothing reads again.
+    pub async fn reading(&self, locked: &Locked, draft: &Draft) -> Result<Vault> {
+        let mut index = draft.name.to_string();
+        if self.tasks.find(draft.id).is_some() {
+            let (from, to) = (vault::index_name(&index), vault::index_name(SCRATCH_INDEX));
+            projects::copy_file(&locked.git_dir().join(from), &locked.git_dir().join(to))?;
+            index = SCRATCH_INDEX.into();
+        } else {
+            self.tasks.stop(draft.id).await;
+        }
+        Vault::open(&self.site, Some(&locked.git_dir()), &index, Files::Read(&locked.files_dir(&draft.name))).await
+    }
+
     pub async fn drafts(&self, locked: &Locked) -> Result<Vec<Draft>> {
         let project = locked.project.id;
         self.store.run(move |db| all(db, project)).await
@@ -100,7 +111,7 @@ impl Sandbox {
         locked.delete_files(name).await?;
         projects::create_dir(&locked.files_dir(name))?;
         let (project, base, name) = (locked.project.id, locked.project.head.clone(), name.clone());
-        locked.writing(&self.site, &name).await?.check_out(&base).await?;
+        locked.writing(&self.site, &name).await?.check_out(&[&base]).await?;
         let made = self.store.run(move |db| {
             let id = db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '')")?.insert((project, &*name, &base))?;
             Ok(Draft { id, name, base, prepared: String::new() })
@@ -108,42 +119,36 @@ impl Sandbox {
         made.await
     }
 
-    /// Merges what has landed since the draft's base into its files. That ends its task.
-    pub async fn catch_up(&self, locked: &Locked, draft: &mut Draft, on_conflict: OnConflict) -> Result<()> {
+    /// Merges what has landed since the draft's base into its files, which ends its task. Gives the files in conflict.
+    pub async fn catch_up(&self, locked: &Locked, draft: &mut Draft, on_conflict: OnConflict) -> Result<Vec<String>> {
         let head = locked.project.head.clone();
         if draft.base == head {
-            return Ok(());
+            return Ok(Vec::new());
         }
         self.tasks.stop(draft.id).await;
         let vault = locked.writing(&self.site, &draft.name).await?;
-        let work = vault.commit(&vault.snapshot().await?, &draft.base, "The draft").await?;
-        let merged = vault.merge(&work, &head).await?;
+        let files = vault.snapshot().await?;
+        let merged = vault.merge(&vault.commit(&files, &[&draft.base], "The draft").await?, &head).await?;
         if merged.conflicts.is_empty() || on_conflict == OnConflict::WriteMarkers {
-            vault.check_out(&merged.tree).await?;
+            vault.check_out(&[&files, &merged.tree]).await?;
             let row = (head.clone(), draft.id);
             self.store.run(move |db| Ok(db.execute("UPDATE drafts SET base = ? WHERE id = ?", row)?)).await?;
             draft.base = head;
         }
-        if merged.conflicts.is_empty() || on_conflict == OnConflict::StayBehind {
-            return Ok(());
-        }
-        Err(Kind::Conflict.because(format_args!(
-            "the project has changed in the same places as the draft; resolve the conflicts now marked in {}, and land again",
-            text::one_line(&merged.conflicts.join(", "), 1000)
-        )))
+        Ok(merged.conflicts)
     }
 
     pub async fn send_changes(&self, owner: &str, which: &sandbox::Draft, caller: &mut Writer) -> Result<()> {
         let locked = self.lock(owner, &which.project).await?;
         let Some(draft) = self.find_draft(&locked, &which.name).await? else { return Ok(()) };
-        let vault = locked.reading(&self.site, &draft.name).await?;
+        let vault = self.reading(&locked, &draft).await?;
         let tree = vault.snapshot().await?;
         // A person may take their time in a pager.
         drop(locked);
         vault.send_patch(&draft.base, &tree, caller).await
     }
 
-    pub async fn discard(&self, owner: &str, which: &sandbox::Draft) -> Result<()> {
+    pub async fn discard(self: &Arc<Self>, owner: &str, which: &sandbox::Draft) -> Result<()> {
         let locked = self.lock(owner, &which.project).await?;
         match self.find_draft(&locked, &which.name).await? {
             Some(draft) => self.delete_draft(&locked, &draft).await,
@@ -151,22 +156,23 @@ impl Sandbox {
         }
     }
 
-    async fn delete_draft(&self, locked: &Locked, draft: &Draft) -> Result<()> {
+    async fn delete_draft(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<()> {
         self.tasks.forget(draft.id).await;
         let id = draft.id;
+        self.give_up(locked, "its draft was discarded", |proposal| proposal.snapshot.draft == id).await?;
         self.store.run(move |db| Ok(db.execute("DELETE FROM drafts WHERE id = ?", [id])?)).await?;
         locked.delete_files(&draft.name).await
     }
 
     /// The tree of its files, if that is not its base's.
     pub async fn unlanded(&self, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
-        let vault = locked.reading(&self.site, &draft.name).await?;
+        let vault = self.reading(locked, draft).await?;
         let tree = vault.snapshot().await?;
         Ok((tree != vault.tree(&draft.base).await?).then_some(tree))
     }
 
     /// Deletes an idle draft's caches, or all of it if it has no changes. Gives the tree that it still needs.
-    pub async fn shrink(&self, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
+    pub async fn shrink(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
         self.tasks.forget(draft.id).await;
         let id = draft.id;
         self.store.run(move |db| Ok(db.execute("UPDATE drafts SET prepared = '' WHERE id = ?", [id])?)).await?;

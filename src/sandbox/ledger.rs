@@ -40,6 +40,20 @@ pub fn start<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8
     }
 }
 
+/// Takes an id, so that an outcome can be stored for an effect that has not started, and now never will.
+pub fn reserve(db: &Connection, effect: &Effect) -> Result<()> {
+    db.execute(
+        "INSERT OR IGNORE INTO effects VALUES (?, ?, x'', ?, NULL)",
+        (&effect.owner, &effect.id, Millis::now()),
+    )?;
+    Ok(())
+}
+
+pub fn must_be_open(db: &Connection, effect: &Effect) -> Result<()> {
+    let mut open = db.prepare_cached("SELECT 1 FROM effects WHERE owner = ? AND id = ? AND outcome IS NULL")?;
+    open.exists((&effect.owner, &effect.id))?.then_some(()).ok_or_else(|| Kind::Conflict.because("it was cancelled"))
+}
+
 /// The first outcome stays.
 pub fn finish<T: Serialize>(db: &Connection, effect: &Effect, outcome: &Result<T>) -> Result<()> {
     let mut update =

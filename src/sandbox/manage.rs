@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::{
     Sandbox,
     cell::space,
-    downloads, landing, ledger,
+    downloads, ledger,
     projects::{self, Locked},
-    toolchains,
+    proposals, toolchains,
     vault::{Files, Vault},
 };
 use crate::{
     bus::{
+        approval,
         channel::{Reader, Writer},
         sandbox::{NewProject, Project, Settings},
     },
@@ -23,7 +24,7 @@ use crate::{
 
 impl Sandbox {
     pub async fn add(&self, owner: String, new: NewProject, stream: &mut Reader) -> Result<Project> {
-        let NewProject { slug, source, repository, history, settings } = new;
+        let NewProject { slug, source, repository, history, ignored, settings } = new;
         let settings = toolchains::checked(&self.site, settings)?;
         let _lock = self.locks.take(&owner, &slug).await;
         let key = (owner.clone(), slug.clone());
@@ -38,6 +39,8 @@ impl Sandbox {
         let git_dir = dir.join("git");
         let import = async {
             projects::create_dir(&git_dir)?;
+            projects::create_dir(&git_dir.join("info"))?;
+            projects::create_file(&git_dir.join("info/exclude"), &ignored)?;
             if let Some(history) = history.as_ref().filter(|history| !history.shallow.is_empty()) {
                 projects::create_file(&git_dir.join("shallow"), &history.shallow)?;
             }
@@ -92,7 +95,7 @@ impl Sandbox {
     }
 
     /// Gives the bytes that it freed.
-    pub async fn collect(&self, owner: &str, slug: &Name) -> Result<u64> {
+    pub async fn collect(self: &Arc<Self>, owner: &str, slug: &Name) -> Result<u64> {
         let locked = self.lock(owner, slug).await?;
         let size = async || {
             let dir = locked.dir.clone();
@@ -102,8 +105,9 @@ impl Sandbox {
         let (busy, idle): (Vec<_>, Vec<_>) = drafts.iter().partition(|draft| self.tasks.find(draft.id).is_some());
         let (project, person) = (locked.project.id, owner.to_owned());
         let proposed =
-            self.store.run(move |db| ledger::forget_old(db, &person).and_then(|()| landing::proposals(db, project)));
-        let mut keep: Vec<_> = proposed.await?.into_iter().map(|proposal| proposal.landing.commit).collect();
+            self.store.run(move |db| ledger::forget_old(db, &person).and_then(|()| proposals::of_project(db, project)));
+        let mut keep: Vec<_> =
+            proposed.await?.iter().flat_map(|proposal| proposal.action.commit()).map(Into::into).collect();
         for draft in idle {
             keep.extend(self.shrink(&locked, draft).await?);
         }
@@ -119,8 +123,9 @@ impl Sandbox {
         let locked = self.lock(owner, slug).await?;
         let drafts = self.drafts(&locked).await?;
         if !force {
-            let mut only_here =
-                Vec::from_iter((locked.project.head != locked.project.first).then(|| "what has landed".to_owned()));
+            let (vault, project) = (locked.vault(&self.site).await?, &locked.project);
+            let landed = vault.tree(&project.head).await? != vault.tree(&project.first).await?;
+            let mut only_here = Vec::from_iter(landed.then(|| "what has landed".to_owned()));
             for draft in &drafts {
                 only_here.extend(
                     self.unlanded(&locked, draft).await?.map(|_| format!("the changes in draft {}", draft.name)),
@@ -136,10 +141,9 @@ impl Sandbox {
         for draft in &drafts {
             self.tasks.forget(draft.id).await;
         }
+        self.give_up(&locked, "the project was removed", |_| true).await?;
+        self.consult::<()>(&approval::Request::Forget { owner: owner.into(), project: slug.clone() }).await?;
         let project = locked.project.id;
-        for proposal in self.store.run(move |db| landing::proposals(db, project)).await? {
-            self.give_up(proposal, Kind::NotFound.because("the project was removed")).await?;
-        }
         self.store.run(move |db| Ok(db.execute("DELETE FROM projects WHERE id = ?", [project])?)).await?;
         projects::delete_dir(&locked.dir).await
     }

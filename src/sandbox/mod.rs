@@ -13,6 +13,7 @@ mod landing;
 mod ledger;
 mod manage;
 mod projects;
+mod proposals;
 mod requests;
 mod task;
 mod toolchains;
@@ -64,14 +65,14 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         tasks: Tasks::default(),
     });
     let unknown = sandbox.store.run(ledger::close_orphans).await?;
-    let proposals = sandbox.store.run(landing::left_to_broker).await?;
+    let wishes = sandbox.store.run(proposals::left_to_broker).await?;
     daemon.publish(Interface { sandbox: sandbox.clone(), access: daemon.access() }).await?;
     // Only now can the approval broker tell who is calling.
     for effect in unknown {
-        sandbox.withdraw(effect);
+        sandbox.withdraw(effect, "the sandbox service restarted");
     }
-    for request in proposals {
-        sandbox.see_through(request, String::new());
+    for wish in wishes {
+        sandbox.see_through(wish);
     }
     daemon.serve("ready for commands").await
 }
@@ -83,8 +84,8 @@ impl Sandbox {
     }
 
     /// Takes back a prompt that nothing waits for. If that fails it expires, and approving it would do nothing.
-    fn withdraw(self: &Arc<Self>, effect: approval::Effect) {
-        let sandbox = self.clone();
-        tokio::spawn(async move { sandbox.consult::<()>(&approval::Request::Withdraw { effect }).await });
+    fn withdraw(self: &Arc<Self>, effect: approval::Effect, reason: &str) {
+        let (sandbox, reason) = (self.clone(), reason.into());
+        tokio::spawn(async move { sandbox.consult::<()>(&approval::Request::Withdraw { effect, reason }).await });
     }
 }

@@ -5,6 +5,7 @@ base=$1 index=$2
 # A repository of the draft's own, for `git status` and build scripts. The broker never reads it.
 git init --quiet --initial-branch=main --template= &&
     echo /sim-one/git/objects >.git/objects/info/alternates &&
+    git config user.name sandbox && git config user.email sandbox@localhost &&
     cp "/sim-one/git/$index" .git/index &&
     { [ ! -e /sim-one/git/shallow ] || cp /sim-one/git/shallow .git/; } &&
     git -c core.hooksPath=/dev/null reset --quiet --no-refresh "$base"

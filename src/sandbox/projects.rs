@@ -77,6 +77,14 @@ pub fn all(db: &Connection, owner: &str) -> Result<Vec<Project>> {
     Ok(query.query_map([owner], project)?.collect::<Result<_, _>>()?)
 }
 
+/// The compare-and-swap.
+pub fn move_head(db: &Connection, project: i64, from: &str, to: &str) -> Result<()> {
+    match db.execute("UPDATE projects SET head = ? WHERE id = ? AND head = ?", (to, project, from))? {
+        1 => Ok(()),
+        _ => Err(Kind::Conflict.because("the project changed meanwhile")),
+    }
+}
+
 impl Project {
     pub fn describe(self, db: &Connection) -> Result<sandbox::Project> {
         Ok(sandbox::Project {
@@ -125,6 +133,16 @@ pub fn create_dir(path: &Path) -> Result<()> {
 
 pub fn create_file(path: &Path, content: &str) -> Result<()> {
     std::fs::write(path, content).and_then(|()| unroot::give(path)).map_err(|error| cannot("write", path, error))
+}
+
+/// With its time, by which Git tells which entries of an index to trust.
+pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
+    let copy = || {
+        std::fs::copy(from, to)?;
+        std::fs::File::open(to)?.set_modified(from.metadata()?.modified()?)?;
+        unroot::give(to)
+    };
+    copy().map_err(|error| cannot("write", to, error))
 }
 
 /// Deletes a folder in which nothing runs. Neither program follows a link, and both cope with any depth.

@@ -2,14 +2,14 @@
 
 use std::{io, sync::Arc};
 
-use super::{Sandbox, command::Run, landing::Land};
+use super::{Sandbox, command::Run, proposals::Wish};
 use crate::{
     bus::{
         approval::Effect,
         channel::{Channel, Handler},
         sandbox::{Action, Landing, Manage, Request, Update},
     },
-    failure::Kind,
+    failure::{Failure, Kind},
 };
 
 pub struct Client {
@@ -32,15 +32,20 @@ impl Handler for Client {
                 if streamed { Err(unread()) } else { Ok(()) }
             }
             Action::Land { effect: id, session, draft, wait } => {
-                let request = Land { effect: effect(id), session, draft, by_person: self.person.is_some() };
-                let mut landing = sandbox.land(&request).await;
-                if let (Ok(Landing::AwaitingApproval { approval_id }), true) = (&landing, request.by_person) {
-                    sandbox.see_through(request.clone(), approval_id.clone());
+                let wish = Wish { effect: effect(id), session, draft, by_person: self.person.is_some() };
+                let mut landing = sandbox.pursue(&wish).await;
+                if wish.by_person
+                    && matches!(
+                        landing,
+                        Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })
+                    )
+                {
+                    sandbox.see_through(wish.clone());
                 }
                 while let (Ok(Landing::AwaitingApproval { approval_id }), true) = (&landing, wait) {
                     channel.writer.update(&Update::Asking(approval_id.clone())).await?;
                     landing = tokio::select! {
-                        next = sandbox.after_answer(&request, approval_id) => next,
+                        next = sandbox.after_answer(&wish, approval_id) => next,
                         () = channel.reader.withdrawn() => return Err(io::ErrorKind::ConnectionAborted.into()),
                     };
                     channel.writer.update(&Update::Settled).await?;

@@ -111,7 +111,8 @@ pub fn files(Settings { registries, .. }: &Settings) -> [(String, String); 3] {
 pub fn environment(settings: &Settings) -> BTreeMap<String, String> {
     let toolchains: String =
         settings.toolchains.iter().map(|toolchain| format!("{}/bin:", toolchain.display())).collect();
-    let path = format!("{HOME}/.local/bin:{HOME}/.cargo/bin:{toolchains}/usr/local/bin:/usr/bin:/bin");
+    // The home comes last, or a draft could replace a compiler with no trace in its diff.
+    let path = format!("{toolchains}/usr/local/bin:/usr/bin:/bin:{HOME}/.local/bin:{HOME}/.cargo/bin");
     let certificates = CERTIFICATE_VARIABLES.iter().map(|&name| (name, AUTHORITY_FILE));
     let ours = DEFAULTS
         .iter()

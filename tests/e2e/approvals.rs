@@ -5,7 +5,7 @@ use crate::{instance::*, project::*};
 #[tokio::test]
 async fn a_prompt_shows_the_whole_diff_as_text_whatever_the_project_says() {
     let sim = with_project("").await;
-    sim.sh(r"printf '\033[2Jsly\342\200\256\r\n' >a; echo '* -diff' >.gitattributes; printf '\0' >blob; ln -s /etc/passwd link; touch 'x
+    sim.sh(r"printf '\033[2Jsly\342\200\256\r\n' >a; echo '* -diff' >.gitattributes; head -c 99 /dev/zero >blob; printf 'echo hidden by one byte\n#\0\n' >script; ln -s /etc/passwd link; touch 'x
 Land 0 files'").await;
     let id = sim.propose("main").await;
     let shown = sim.ok(&["approval", "show", &id]).await;
@@ -13,7 +13,8 @@ Land 0 files'").await;
         "-1\n+\\u001b[2Jsly\\u202e␍\n",
         "symbolic link link",
         "x\\u000aLand 0 files",
-        "Land 5 files (+3 -1, 1 binary and not shown) in app",
+        "+echo hidden by one byte\n+#\\u0000",
+        "Land 6 files (+5 -1, 1 binary and not shown) in app",
     ] {
         assert_holds(&shown, part);
     }
@@ -111,7 +112,7 @@ async fn the_audit_tells_what_happened_and_the_log_has_its_chain_without_the_con
     }
     assert!(!sim.log().contains("canary") && !sim.log().contains("Land 1 file"));
     sim.ok(&["audit", "verify", "--head", text(&records[1]["hash"])]).await;
-    assert_holds(&sim.run(&["audit", "verify", "--head", "abc"]).await.stderr, "no record has the hash");
+    assert_holds(&sim.run(&["audit", "verify", "--head", &"a".repeat(64)]).await.stderr, "no record has the hash");
 }
 
 #[tokio::test]
@@ -139,4 +140,15 @@ async fn editing_or_removing_any_audit_row_makes_verify_fail() {
     db.execute_batch("DELETE FROM audit WHERE seq = 3").unwrap();
     sim.ok(&["grant", "add", "download", "d.example"]).await;
     assert_holds(&sim.run(&["audit", "verify"]).await.stderr, "record 3 is missing");
+}
+
+#[tokio::test]
+async fn grants_go_with_their_project() {
+    let sim = with_project("").await;
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    sim.ok(&["grant", "add", "download", "a.example", "--project", "app"]).await;
+    sim.ok(&["grant", "add", "download", "b.example"]).await;
+    sim.ok(&["project", "remove", "app"]).await;
+    let grants = sim.json(&["grant", "list"]).await;
+    assert_eq!((list(&grants).len(), text(&grants[0]["scope"])), (1, "download from b.example in any project"));
 }

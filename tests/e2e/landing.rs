@@ -38,14 +38,14 @@ async fn an_approval_for_another_digest_lands_nothing() {
     let evil = sim.propose("other").await;
     let db = sim.database("sandbox");
     let commit: String =
-        db.query_row("SELECT proposal ->> '$.landing.commit' FROM proposals", [], |row| row.get(0)).unwrap();
+        db.query_row("SELECT proposal ->> '$.action.land.commit' FROM proposals", [], |row| row.get(0)).unwrap();
     sim.ok(&["approval", "deny", &evil]).await;
     sim.sh("echo good >a").await;
 
     // The broker's own record is changed, and then the approval broker's.
     let landing = sim.start_landing();
     sim.request_pending().await;
-    db.execute("UPDATE proposals SET proposal = json_set(proposal, '$.landing.commit', ?)", [commit]).unwrap();
+    db.execute("UPDATE proposals SET proposal = json_set(proposal, '$.action.land.commit', ?)", [commit]).unwrap();
     sim.answer(&["approve"]).await;
     assert_holds(&ended(landing).await.stderr, "another action");
 
@@ -98,6 +98,7 @@ async fn if_the_project_moved_the_change_is_merged_and_asked_for_again() {
     let (first, second) = (sim.propose("main").await, sim.propose("other").await);
     sim.ok(&["approval", "approve", &first]).await;
     sim.state_becomes(&first, "used").await;
+    sim.sh_in("other", "echo unseen >later").await;
     sim.ok(&["approval", "approve", &second]).await;
     sim.state_becomes(&second, "withdrawn").await;
     assert_lacks(&sim.landed().await, "nineteen");
@@ -113,8 +114,12 @@ async fn a_conflict_is_marked_in_the_draft_and_overwrites_nothing() {
     sim.sh("echo ours >a").await;
     sim.land("other").await;
     assert_eq!(sim.sh("cat a").await, "ours\n");
-    assert_holds(&sim.run(&["project", "land", "app"]).await.stderr, "resolve the conflicts now marked in a");
-    assert_holds(&sim.sh("cat a; echo both >a").await, "ours\n=======\ntheirs\n");
+    assert_holds(&sim.run(&["project", "land", "app"]).await.stderr, "both changed a.");
+    assert_holds(&sim.run(&["project", "land", "app"]).await.stderr, "still has conflict markers");
+    assert_eq!(
+        sim.sh("cat a; echo both >a").await,
+        "<<<<<<< DRAFT_HEAD\nours\n=======\ntheirs\n>>>>>>> PROJECT_HEAD\n"
+    );
     sim.land("main").await;
     assert_holds(&sim.landed().await, "+both");
 }
@@ -144,4 +149,51 @@ async fn a_diff_too_large_to_show_is_refused() {
         "the diff cannot be shown: it is larger than 8.0 MiB",
     );
     assert!(sim.pending().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_request_that_can_no_longer_land_is_withdrawn_with_the_reason() {
+    let sim = with_project("").await;
+    let reason = async |id: &str| {
+        sim.state_becomes(id, "withdrawn").await;
+        sim.json(&["approval", "show", id]).await["reason"].to_string()
+    };
+    sim.sh("echo 2 >a").await;
+    let (first, second) = (sim.propose("main").await, sim.propose("main").await);
+    assert_holds(&reason(&first).await, "replaced it");
+    sim.ok(&["project", "discard", "app"]).await;
+    assert_holds(&reason(&second).await, "discarded");
+
+    sim.sh("echo ours >a").await;
+    sim.sh_in("other", "echo theirs >a").await;
+    let (ours, theirs) = (sim.propose("main").await, sim.propose("other").await);
+    sim.ok(&["approval", "approve", &theirs]).await;
+    sim.state_becomes(&theirs, "used").await;
+    sim.ok(&["approval", "approve", &ours]).await;
+    assert_holds(&reason(&ours).await, "has since changed a too");
+
+    sim.sh_in("third", "touch c").await;
+    let mut terminal = sim.terminal("project land app --draft third");
+    terminal.shows("Allow?").await;
+    let id = text(&sim.request_pending().await["id"]).to_owned();
+    terminal.types("\x03").await;
+    assert_holds(&reason(&id).await, "cancelled");
+}
+
+#[tokio::test]
+async fn a_change_that_is_dated_back_is_still_seen() {
+    let sim = with_project("").await;
+    for digit in 2..6 {
+        sim.sh(&format!("echo {digit} >a; touch -d 2020-01-01 a")).await;
+        assert_holds(&sim.ok(&["project", "diff", "app"]).await, &format!("\n+{digit}\n"));
+    }
+}
+
+#[tokio::test]
+async fn a_named_pipe_does_not_wedge_the_project() {
+    let sim = with_project("").await;
+    sim.sh("mkdir d; mkfifo d/.gitignore").await;
+    assert_holds(&sim.run(&["project", "land", "app"]).await.stderr, "./d/.gitignore in the draft is a named pipe");
+    sim.sh("rm d/.gitignore; mkfifo d/harmless; echo 2 >a").await;
+    sim.land("main").await;
 }

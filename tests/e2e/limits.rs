@@ -43,6 +43,13 @@ async fn memory_is_counted_over_all_processes_and_shared_pages_only_once() {
     let fill = "$x = q(a); $x x= 60e6";
     sim.sh(&format!("perl -e '{fill}; fork; fork; fork; sleep 1'")).await;
     assert_stopped(&sim.try_sh(&format!("perl -e 'fork; fork; fork; {fill}; sleep 20'")).await, "`sandbox.memory`");
+    let hidden = [
+        "threading.Thread(target=lambda: (time.sleep(0.2), b'a' * 400_000_000, time.sleep(20))).start(); ctypes.CDLL(None).pthread_exit(0)",
+        "file = os.memfd_create('x'); [os.write(file, bytes(1_000_000)) for _ in range(400)]; time.sleep(20)",
+    ];
+    for script in hidden.map(|script| format!("import ctypes, os, threading, time; {script}")) {
+        assert_stopped(&sim.run(&["exec", "--project", "app", "python3", "-c", &script]).await, "`sandbox.memory`");
+    }
     assert_holds(&sim.try_sh("head -c 300000000 /dev/zero >/tmp/x").await.stderr, "No space left");
 }
 
@@ -50,13 +57,16 @@ async fn memory_is_counted_over_all_processes_and_shared_pages_only_once() {
 async fn a_draft_over_its_space_is_stopped_and_can_then_only_be_emptied() {
     let sim = with_project("sandbox.disk = \"20 MB\"").await;
     assert_holds(&sim.try_sh("fallocate -l 10M x").await.stderr, "not supported");
+    let unnamed = "for n in 3 4 5; do eval \"exec $n>t\"; rm t; head -c 15000000 /dev/zero >&$n; done; sleep 20";
+    assert_stopped(&sim.try_sh(unnamed).await, "`sandbox.disk`");
     assert_stopped(
         &sim.try_sh("for n in $(seq 300); do head -c 1000000 /dev/zero >~/$n; sleep 0.05; done").await,
         "`sandbox.disk`",
     );
     let ran = sim.try_sh("echo more >b").await;
     assert!(ran.code != 0 && ran.stderr.contains("no file can be written while the draft takes more than"), "{ran:?}");
-    sim.sh("rm ~/*").await;
+    assert_stopped(&sim.try_sh("cd; seq 1000 4000 | xargs mkdir; sleep 20").await, "`sandbox.disk`");
+    sim.sh("rm -r ~/*").await;
     sim.sh("echo more >b").await;
 }
 

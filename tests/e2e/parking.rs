@@ -149,3 +149,15 @@ async fn ask_takes_the_answer_on_a_terminal_and_otherwise_waits_for_it() {
     let ran = crate::project::ended(asking).await;
     assert_eq!((ran.code, &*ran.stdout), (0, "That too.\n"), "{ran:?}");
 }
+
+#[tokio::test]
+async fn a_turn_cancelled_while_its_snapshot_is_taken_lands_nothing_even_under_a_grant() {
+    let (sim, _model) = with_changed_draft().await;
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    // A change that is dated back holds the snapshot up, and large files do more.
+    sim.sh("for n in 1 2 3 4; do truncate -s $((n + 60))M big$n; done; touch -d 2020-01-01 a").await;
+    let turn = expect(202, sim.post(&land_it()).header("prefer", "respond-async")).await;
+    eventually("the landing starts", async || sim.count("sandbox", "effects WHERE outcome IS NULL") == 1).await;
+    assert_eq!(sim.cancel(text(&turn["eventId"])).await["status"], "cancelled");
+    assert_eq!((sim.landed().await, sim.count("approval", "requests")), (String::new(), 0));
+}

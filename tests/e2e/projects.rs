@@ -10,6 +10,7 @@ async fn a_repository_comes_in_with_its_history_and_uncommitted_work_and_without
     write_files(&sim.source(), &[(".gitignore", ".env\n*.log\n"), ("kept.log", ""), ("gone", ""), ("sub/inner", "")]);
     let script = "git init -q sub; git -C sub add .; git -C sub commit -qm inner; git init -q; git add -f . 2>&1; git commit -qm first
         rm gone; echo key >.env; echo new >'new \"é\" file'; ln -s /etc/passwd link; mkdir node_modules out; touch node_modules/x out/CACHEDIR.TAG
+        echo key >key.pem; echo '*.pem' >../excludes; git config core.excludesFile $PWD/../excludes
         git config core.fsmonitor 'touch ran; false'";
     outside(&sim.source(), script).await;
     assert_holds(&sim.ok(&["project", "add", path(&sim.source())]).await, "Added app as repos/app, with 5 files");
@@ -90,4 +91,19 @@ async fn remove_keeps_work_that_exists_nowhere_else_unless_forced() {
     sim.state_becomes(&id, "withdrawn").await;
     assert_eq!(outside(&sim.root, "find state/sandbox/workspace -mindepth 3").await, "");
     assert_holds(&sim.try_sh("true").await.stderr, "you have no project `app`");
+}
+
+#[tokio::test]
+async fn a_folder_within_a_repository_keeps_its_rules_and_a_bare_repository_is_cloned() {
+    let sim = Instance::start("gateway.listen = \"127.0.0.1:0\"").await;
+    let mono = sim.dir.path().join("mono");
+    write_files(&mono, &[(".gitignore", ".env\n"), ("app/a", ""), ("app/.env", "")]);
+    outside(&mono, "git init -q; git add .; git commit -qm first; git clone -q --bare . ../bare.git").await;
+    sim.ok(&["project", "add", path(&mono.join("app"))]).await;
+    assert_eq!(sim.sh("ls -A; echo key >.env").await, ".git\na\n");
+    assert_eq!(sim.ok(&["project", "diff", "app"]).await, "");
+    assert_holds(
+        &sim.ok(&["project", "add", path(&sim.dir.path().join("bare.git"))]).await,
+        "repos/bare, with 2 files",
+    );
 }

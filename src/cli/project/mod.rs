@@ -1,5 +1,7 @@
 //! `sim-one project`.
 
+mod git;
+mod listing;
 mod machine;
 mod source;
 
@@ -63,7 +65,7 @@ pub enum Command {
     Export { slug: Name },
     /// Delete a draft with its changes
     Discard(Which),
-    /// Free space: delete the caches and ignored files of idle drafts. Changes stay
+    /// Free space: delete idle drafts' homes, ignored files and own Git history. Changed files stay
     Gc { slug: Option<Name> },
     /// Delete a project
     Remove {
@@ -145,7 +147,14 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
                 draft: draft.clone(),
                 wait: !no_wait,
             };
-            output.value(&sandbox::call_patiently(instance, land).await?, |landing| match landing {
+            let landing = tokio::select! {
+                landing = sandbox::call_patiently(instance, land) => landing?,
+                _ = tokio::signal::ctrl_c() => {
+                    sandbox::call::<()>(instance, Action::Abandon { effect: effect.clone() }).await?;
+                    anyhow::bail!("interrupted, so the request is withdrawn");
+                }
+            };
+            output.value(&landing, |landing| match landing {
                 Landing::AwaitingApproval { approval_id } => {
                     format!("It waits for approval. {}", approvals::how_to_answer(approval_id))
                 }
@@ -193,7 +202,14 @@ async fn add(instance: &Instance, given: &str, slug: Option<Name>, output: Outpu
     machine::detect(instance, &mut settings, source.has_file_named("Cargo.toml")).await;
     let files = text::count(source.files.len(), "file");
     let (repository, history) = (source.repository, source.history());
-    let new = NewProject { slug, source: source.name.clone(), repository, history, settings };
+    let new = NewProject {
+        slug,
+        source: source.name.clone(),
+        repository,
+        history,
+        ignored: source.ignored.clone(),
+        settings,
+    };
     let head = new.history.as_ref().map(|history| history.head.clone());
     let upload = Box::new(move |stream: &mut _| source.send(stream, head));
     let project: Project = sandbox::exchange(instance, Action::Manage(Manage::Add(new)), Some(upload)).await?;

@@ -1,26 +1,27 @@
 //! A folder or a clone of the person's, read as them and sent to the broker, which cannot read their home.
 
 use std::{
-    collections::BTreeSet,
-    ffi::OsStr,
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
-use ignore::{WalkBuilder, gitignore::GitignoreBuilder};
 use tempfile::TempDir;
 
-use super::machine::without_credentials;
+use super::{
+    git,
+    listing::{self, Files, Lister},
+    machine::without_credentials,
+};
 use crate::{
     bus::sandbox::History,
-    caches,
     cli::{output::remark, sandbox::Stream},
     instance::Instance,
     name::Name,
+    text,
 };
 
 pub struct Source {
@@ -28,31 +29,17 @@ pub struct Source {
     /// The path, or the URL without credentials.
     pub name: String,
     pub repository: bool,
-    pub files: BTreeSet<PathBuf>,
+    pub files: Files,
+    /// For a folder within a repository, the rules from above it that hold at any depth.
+    pub ignored: String,
     _clone: Option<TempDir>,
-}
-
-/// Git in a folder whose config may not be the person's own, so with nothing that would run a program it names.
-fn git(dir: &Path, arguments: &[&str]) -> Command {
-    let mut git = Command::new("git");
-    git.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never"]);
-    git.args(arguments).current_dir(dir).env("GIT_ALLOW_PROTOCOL", "").stdin(Stdio::null()).stderr(Stdio::null());
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].iter().for_each(|variable| _ = git.env_remove(variable));
-    git
-}
-
-fn ask_git(dir: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
-    git(dir, arguments).output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
-}
-
-fn ask_git_for_line(dir: &Path, arguments: &[&str]) -> Option<String> {
-    Some(String::from_utf8(ask_git(dir, arguments)?).ok()?.trim_end().into())
 }
 
 impl Source {
     pub fn open(given: &str, instance: &Instance) -> Result<Self> {
         let is_url = !Path::new(given).exists() && given.split('/').next().is_some_and(|start| start.contains(':'));
-        let clone = is_url.then(|| clone(given)).transpose()?;
+        let is_bare = || git::line(Path::new(given), &["rev-parse", "--is-bare-repository"]).as_deref() == Some("true");
+        let clone = (is_url || is_bare()).then(|| clone(given)).transpose()?;
         let dir = clone.as_ref().map_or(Path::new(given), TempDir::path);
         let dir = dir.canonicalize().with_context(|| format!("cannot read {given}"))?;
         ensure!(dir.is_dir(), "{given} is not a folder");
@@ -61,14 +48,26 @@ impl Source {
             !home.is_some_and(|home| home.starts_with(&dir)),
             "{given} holds your whole home, with its keys; add one project's folder"
         );
-        let prefix = ask_git_for_line(&dir, &["rev-parse", "--show-prefix"]);
+        let prefix = git::line(&dir, &["rev-parse", "--show-prefix"]);
         if prefix.is_none() && dir.join(".git").exists() {
             remark("Git cannot read this repository, so its history and the tracked files that it ignores stay out.");
         }
-        let files =
-            list(&dir, prefix.is_some(), instance.private_dirs()).with_context(|| format!("cannot read {given}"))?;
-        let name = if is_url { without_credentials(given) } else { dir.display().to_string() };
-        Ok(Self { name, repository: prefix.as_deref() == Some(""), files, dir, _clone: clone })
+        let (files, _) = Lister::new(&dir, instance.private_dirs())
+            .and_then(|lister| lister.files(prefix.is_some()))
+            .with_context(|| format!("cannot read {given}"))?;
+        let name = if clone.is_some() { without_credentials(given) } else { dir.display().to_string() };
+        let above = dir.ancestors().skip(1).take(prefix.as_deref().map_or(0, |prefix| prefix.matches('/').count()));
+        let rules: Vec<_> = above.filter_map(|dir| text::read_file(&dir.join(".gitignore")).ok()).collect();
+        let rules =
+            rules.iter().rev().flat_map(|file| file.lines()).filter(|rule| !rule.trim_end_matches('/').contains('/'));
+        Ok(Self {
+            ignored: rules.collect::<Vec<_>>().join("\n"),
+            name,
+            repository: prefix.as_deref() == Some(""),
+            files,
+            dir,
+            _clone: clone,
+        })
     }
 
     pub fn slug(&self) -> Result<Name> {
@@ -77,24 +76,25 @@ impl Source {
     }
 
     pub fn has_file_named(&self, name: &str) -> bool {
-        self.files.iter().any(|file| file.ends_with(name))
+        self.files.iter().any(|(file, _)| listing::path(file).ends_with(name))
     }
 
     /// None where there is no commit, or where the vault could not take the history whole.
     pub fn history(&self) -> Option<History> {
-        let head = self.repository.then(|| ask_git_for_line(&self.dir, &["rev-parse", "--verify", "HEAD"]))??;
-        if head.len() != 40 || ask_git(&self.dir, &["config", "--get-regexp", r"^remote\..*\.promisor$"]).is_some() {
+        let head = self.repository.then(|| git::line(&self.dir, &["rev-parse", "--verify", "HEAD"]))??;
+        if head.len() != 40 || git::line(&self.dir, &["config", "--get-regexp", r"^remote\..*\.promisor$"]).is_some() {
             remark("The history of a partial clone or a SHA-256 repository stays out.");
             return None;
         }
-        let shallow = self.dir.join(ask_git_for_line(&self.dir, &["rev-parse", "--git-path", "shallow"])?);
+        let shallow = self.dir.join(git::line(&self.dir, &["rev-parse", "--git-path", "shallow"])?);
         Some(History { head, shallow: fs::read_to_string(shallow).unwrap_or_default() })
     }
 
     /// The streams of `Manage::Add`.
     pub fn send(self, stream: &mut Stream, history: Option<String>) -> Result<()> {
         if let Some(head) = history {
-            let mut pack = git(&self.dir, &["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"]);
+            let mut pack =
+                git::command(&self.dir, ["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"]);
             let mut pack = pack.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit()).spawn()?;
             writeln!(pack.stdin.take().context("Git has no input")?, "{head}")?;
             io::copy(&mut pack.stdout.take().context("Git has no output")?, stream)?;
@@ -102,7 +102,7 @@ impl Source {
             stream.end()?;
         }
         let mut commands = BufWriter::with_capacity(128 << 10, &mut *stream);
-        for file in &self.files {
+        for file in self.files.iter().map(|(file, _)| listing::path(file)) {
             write_file(&self.dir, file, &mut commands).with_context(|| format!("cannot read {}", file.display()))?;
         }
         commands.flush()?;
@@ -120,48 +120,9 @@ fn clone(url: &str) -> Result<TempDir> {
     Ok(dir)
 }
 
-/// The files that Git tracks or would: not what is ignored, not a cache, and nothing of sim-one's own.
-fn list(dir: &Path, in_repository: bool, private: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>> {
-    ensure!(!private.iter().any(|private| dir.starts_with(private.join("state"))), "it is sim-one's own state");
-    let mut patterns = GitignoreBuilder::new(dir);
-    caches::PATTERNS.iter().try_for_each(|pattern| patterns.add_line(None, pattern).map(drop))?;
-    let patterns = patterns.build()?;
-    let mut walk = WalkBuilder::new(dir);
-    walk.hidden(false).ignore(false).parents(in_repository).require_git(in_repository).filter_entry(move |entry| {
-        let (path, is_dir) = (entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()));
-        let is_cache = || {
-            patterns.matched(path, true).is_ignore() || caches::MARKERS.iter().any(|marker| path.join(marker).exists())
-        };
-        let is_ours = || private.iter().any(|private| path == private || path == private.join("state"));
-        !entry.file_name().eq_ignore_ascii_case(".git") && !(is_dir && (is_cache() || is_ours()))
-    });
-    let is_file = |kind: fs::FileType| kind.is_file() || kind.is_symlink();
-    let mut files = BTreeSet::new();
-    for entry in walk.build() {
-        let entry = entry?;
-        if entry.file_type().is_some_and(is_file) {
-            files.insert(entry.path().strip_prefix(dir)?.to_owned());
-        }
-    }
-    let tracked =
-        in_repository.then(|| ask_git(dir, &["ls-files", "-z", "--recurse-submodules"])).flatten().unwrap_or_default();
-    for file in tracked.split(|&byte| byte == 0).map(|file| Path::new(OsStr::from_bytes(file))) {
-        let path = dir.join(file);
-        let through_no_link =
-            || path.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent));
-        if !files.contains(file)
-            && path.symlink_metadata().is_ok_and(|file| is_file(file.file_type()))
-            && through_no_link()
-        {
-            files.insert(file.into());
-        }
-    }
-    Ok(files)
-}
-
 /// One `M` command of `git fast-import`.
 fn write_file(dir: &Path, file: &Path, commands: &mut impl Write) -> Result<()> {
-    let (path, name) = (dir.join(file), file.as_os_str().as_bytes().iter());
+    let (path, name) = (dir.join(file), file.as_os_str().as_encoded_bytes().iter());
     let quoted: String = name
         .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") })
         .collect();

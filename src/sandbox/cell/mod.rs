@@ -89,7 +89,7 @@ impl Cell {
             let _ = rustix::process::pidfd_send_signal(&handle, Signal::KILL);
             // The kernel lets the first process go only after all the others.
             let _ = child.wait().await;
-            allowance.check();
+            allowance.check(0);
             report.send_replace(Some(reason));
         });
         Ok(Self { control, _stop_on_drop: stop.clone().drop_guard(), stop, ended })

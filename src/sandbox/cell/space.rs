@@ -87,7 +87,8 @@ pub struct Allowance {
     floor: u64,
     limit: ByteSize,
     keep_free: ByteSize,
-    usage: Option<Arc<Usage>>,
+    /// With the size that it may reach.
+    usage: Option<(Arc<Usage>, u64)>,
     /// Why the cell may delete but not write.
     pub full: Option<String>,
 }
@@ -110,13 +111,16 @@ impl Allowance {
         if usage.is_over(allowance.limit) {
             let _ = usage.walk().await;
         }
+        let measured = usage.reckoning.lock().measured.unwrap_or(0);
         if allowance.free < allowance.keep_free.0 {
             allowance.full = Some(allowance.disk_is_low());
-        } else if usage.is_over(allowance.limit) {
-            (allowance.full, allowance.floor) = (Some(allowance.draft_is_over()), allowance.keep_free.0);
         } else {
-            (allowance.usage, allowance.floor) = (Some(usage), allowance.keep_free.0);
+            allowance.floor = allowance.keep_free.0;
+            allowance.full = (measured > allowance.limit.0).then(|| allowance.draft_is_over());
         }
+        // One that is over already may not grow, as it still could by making folders.
+        allowance.usage =
+            Some((usage, allowance.limit.0.max(if measured > allowance.limit.0 { measured + (1 << 20) } else { 0 })));
         Ok(allowance)
     }
 
@@ -124,16 +128,16 @@ impl Allowance {
         if self.full.is_some() { 0 } else { self.limit.0.saturating_add(1) }
     }
 
-    /// Which limit has been passed, if one has.
-    pub fn check(&mut self) -> Option<String> {
+    /// Which limit has been passed, if one has. `unnamed` is what the cell keeps on disk outside any folder.
+    pub fn check(&mut self, unnamed: u64) -> Option<String> {
         let before = std::mem::replace(&mut self.free, free(&self.disk));
-        if let Some(usage) = &self.usage {
+        if let Some((usage, ceiling)) = &self.usage {
             let mut reckoning = usage.reckoning.lock();
             reckoning.charged += before.saturating_sub(self.free);
-            let suspect = reckoning.measured.is_none_or(|measured| measured + reckoning.charged > self.limit.0);
-            let due = suspect && !reckoning.walking;
+            let suspect = reckoning.measured.is_none_or(|measured| measured + reckoning.charged > *ceiling);
+            let (over, due) = (reckoning.measured.unwrap_or(0) + unnamed > *ceiling, suspect && !reckoning.walking);
             drop(reckoning);
-            if usage.is_over(self.limit) {
+            if over {
                 return Some(self.draft_is_over());
             } else if due {
                 usage.walk();

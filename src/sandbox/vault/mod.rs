@@ -1,16 +1,23 @@
 //! A project's Git directory, which only the broker writes. Git runs in a cell, and reads no config but ours.
 
+mod diff;
 mod snapshot;
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use bytesize::ByteSize;
 use tokio::io::AsyncWriteExt;
 
-use super::cell::{Cell, Event, Mount, Process, Site, space::Allowance, wire::Setup};
+use super::{
+    cell::{Cell, Event, Mount, Process, Site, space::Allowance, wire::Setup},
+    projects,
+};
 use crate::{
     bus::{
-        approval::{FileChange, FileKind},
         channel::{Reader, Writer},
         sandbox::{Exit, History, Update},
     },
@@ -21,7 +28,10 @@ use crate::{
 
 /// A list of a million files fits.
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
-const DIFF: [&str; 5] = ["diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv"];
+/// A draft can make Git wait for ever, and its project is locked meanwhile.
+const PATIENCE: Duration = Duration::from_secs(300);
+const OURS: &str = "DRAFT_HEAD";
+pub const THEIRS: &str = "PROJECT_HEAD";
 
 /// A draft's files, as the vault may use them.
 pub enum Files<'a> {
@@ -31,7 +41,11 @@ pub enum Files<'a> {
     Write(&'a Path),
 }
 
-pub struct Vault(Cell);
+pub struct Vault {
+    cell: Cell,
+    git_dir: PathBuf,
+    files: PathBuf,
+}
 
 pub struct Merged {
     pub tree: String,
@@ -65,6 +79,7 @@ impl Vault {
             ("GIT_CONFIG_NOSYSTEM", "1"),
             ("GIT_CONFIG_GLOBAL", "/run/config"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
         ];
         let environment = environment.into_iter().chain(has_files.then_some(("GIT_WORK_TREE", "/files")));
         let setup = Setup {
@@ -79,20 +94,25 @@ impl Vault {
         };
         // The project's lock keeps every other Git out, so a lock file here was left by one that was killed.
         let _ = git_dir.map(|dir| std::fs::remove_file(dir.join(index_name(draft) + ".lock")));
-        Cell::start(site, mounts, setup, Allowance::for_broker(site)?).await.map(Self)
+        let cell = Cell::start(site, mounts, setup, Allowance::for_broker(site)?).await?;
+        let files = if let Files::Read(dir) | Files::Write(dir) = files { dir.into() } else { PathBuf::new() };
+        Ok(Self { cell, git_dir: git_dir.map(Into::into).unwrap_or_default(), files })
     }
 
     async fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {
         let line: Vec<String> = [program].iter().chain(arguments).map(|&argument| argument.into()).collect();
-        Ok(Running { name: line[..2].join(" "), process: self.0.spawn(line).await?, or_code: 0, said: Vec::new() })
+        Ok(Running { name: line[..2].join(" "), process: self.cell.spawn(line).await?, or_code: 0, said: Vec::new() })
     }
 
     /// Gives the output, if Git exits with 0 or with `or_code`.
     async fn run(&self, arguments: &[&str], input: &[u8], or_code: u8, max_bytes: usize) -> Result<Vec<u8>> {
         let mut git = Running { or_code, ..self.start("git", arguments).await? };
         let pipe = git.process.input.take();
-        let feed = async move { pipe?.write_all(input).await.ok() };
-        tokio::join!(feed, git.gather(max_bytes)).1
+        let feed = fill(pipe, input);
+        let done = tokio::time::timeout(PATIENCE, async { tokio::join!(feed, git.gather(max_bytes)).1 }).await;
+        done.map_err(|_| {
+            Kind::Failed.because(format_args!("git {} took more than {} s", arguments[0], PATIENCE.as_secs()))
+        })?
     }
 
     async fn git(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -120,12 +140,16 @@ impl Vault {
         tokio::join!(feed, git.gather(MAX_OUTPUT_BYTES)).1.map(drop)
     }
 
-    async fn pour(&self, arguments: &[&str], caller: &mut Writer) -> Result<()> {
+    async fn pour(&self, arguments: &[&str], input: &[u8], caller: &mut Writer) -> Result<()> {
         let mut git = self.start("git", arguments).await?;
-        while let Some(chunk) = git.output().await? {
-            caller.update_with(&Update::Output, &chunk).await.map_err(|error| Kind::Failed.because(error))?;
-        }
-        Ok(())
+        let pipe = git.process.input.take();
+        let pour = async {
+            while let Some(chunk) = git.output().await? {
+                caller.update_with(&Update::Output, &chunk).await.map_err(|error| Kind::Failed.because(error))?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(async move { Ok(fill(pipe, input).await) }, pour).map(drop)
     }
 
     /// Fills a new vault from the streams of `Manage::Add`, and gives the project's first commit.
@@ -151,62 +175,43 @@ impl Vault {
     }
 
     /// No ref names the commit: nothing is collected but by [`Self::collect`], which is told what to keep.
-    pub async fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
-        self.id(&["commit-tree", tree, "-p", parent, "-m", message]).await
+    pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        let parents = parents.iter().flat_map(|parent| ["-p", parent]);
+        self.id(&["commit-tree", tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await
     }
 
     pub async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
-        let arguments = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs];
+        // Git labels each side of a conflict with the name that it was given by.
+        for (name, commit) in [(OURS, ours), (THEIRS, theirs)] {
+            projects::create_file(&self.git_dir.join(name), commit)?;
+        }
+        let arguments = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", OURS, THEIRS];
         let output = self.run(&arguments, b"", 1, MAX_OUTPUT_BYTES).await?;
         let mut fields = fields(&output).map(|field| String::from_utf8_lossy(field).into_owned());
         let tree = fields.next().ok_or_else(|| Kind::Failed.because("Git could not merge"))?;
         Ok(Merged { tree, conflicts: fields.collect() })
     }
 
-    /// Makes the draft's files those of `tree`. Files that are the same keep their times, and ignored ones stay.
-    pub async fn check_out(&self, tree: &str) -> Result<()> {
-        self.git(&["read-tree", "--reset", "-u", tree], b"").await.map(drop)
+    /// The tree of `onto`, with the changes that lead from `from` to `to`.
+    pub async fn replay(&self, from: &str, to: &str, onto: &str) -> Result<String> {
+        let ours = self.commit(&self.tree(to).await?, &[from], "One side").await?;
+        let theirs = self.commit(&self.tree(onto).await?, &[from], "The other side").await?;
+        let Merged { tree, conflicts } = self.merge(&ours, &theirs).await?;
+        let files = text::one_line(&conflicts.join(", "), 1000);
+        conflicts
+            .is_empty()
+            .then_some(tree)
+            .ok_or_else(|| Kind::Conflict.because(format_args!("it conflicts with other changes to {files}")))
     }
 
-    pub async fn changes(&self, from: &str, to: &str, max_bytes: usize) -> Result<Vec<FileChange>> {
-        let output =
-            self.run(&[&DIFF[..], &["-z", "--raw", "--numstat", from, to]].concat(), b"", 0, max_bytes).await?;
-        let fields: Vec<_> = fields(&output).map(String::from_utf8_lossy).collect();
-        // Each file has a field of modes and one of its path, and after all of those, one of counts.
-        let (files, counts) = fields.split_at(fields.len() / 3 * 2);
-        let changes = files.chunks(2).zip(counts).map(|(file, counts)| {
-            let kind = |mode: Option<&str>| match mode.unwrap_or("") {
-                "000000" => Ok(None),
-                "100644" => Ok(Some(FileKind::Plain)),
-                "100755" => Ok(Some(FileKind::Executable)),
-                "120000" => Ok(Some(FileKind::Symlink)),
-                _ => Err(Kind::Conflict.because(format_args!("{:?} changed while it was read; try again", file[1]))),
-            };
-            let mut counts = counts.split('\t').map(|count| count.parse().ok());
-            let lines = counts.next().flatten().zip(counts.next().flatten());
-            Ok(FileChange {
-                path: file[1].to_string(),
-                before: kind(file[0].get(1..7))?,
-                after: kind(file[0].get(8..14))?,
-                lines,
-            })
-        });
-        changes.collect()
-    }
-
-    /// The diff to read: binary files are only named.
-    pub async fn diff(&self, from: &str, to: &str, max_bytes: usize) -> Result<String> {
-        let diff = self.run(&[&DIFF[..], &["--patch", "--abbrev", from, to]].concat(), b"", 0, max_bytes).await?;
-        Ok(String::from_utf8_lossy(&diff).into_owned())
-    }
-
-    /// Sends the diff to apply.
-    pub async fn send_patch(&self, from: &str, to: &str, caller: &mut Writer) -> Result<()> {
-        self.pour(&[&DIFF[..], &["--binary", "--abbrev", from, to]].concat(), caller).await
+    /// Makes the draft's files those of the last of `trees`, from the first if there are two. Files that are the same
+    /// keep their times, and ignored ones stay.
+    pub async fn check_out(&self, trees: &[&str]) -> Result<()> {
+        self.git(&[&["read-tree", "--reset", "-u"], trees].concat(), b"").await.map(drop)
     }
 
     pub async fn send_archive(&self, commit: &str, caller: &mut Writer) -> Result<()> {
-        self.pour(&["-c", "tar.umask=022", "archive", "--format=tar", commit], caller).await
+        self.pour(&["-c", "tar.umask=022", "archive", "--format=tar", commit], b"", caller).await
     }
 
     /// Deletes every file of the draft that is not in its last snapshot.
@@ -225,6 +230,11 @@ impl Vault {
         self.git(&["update-ref", "--stdin"], new.as_bytes()).await?;
         self.git(&["gc", "--quiet", "--force", "--prune=now"], b"").await.map(drop)
     }
+}
+
+/// If the program stops reading, its exit says why.
+async fn fill(pipe: Option<tokio::net::unix::pipe::Sender>, input: &[u8]) -> Option<()> {
+    pipe?.write_all(input).await.ok()
 }
 
 fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -3,7 +3,11 @@
 //! `git add` would take a folder with a `.git` in it for a submodule, leave its files out, and run Git in it. So the
 //! index is told what to do file by file.
 
-use std::collections::HashSet;
+use std::{
+    ffi::OsStr,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    time::Duration,
+};
 
 use super::{Vault, fields};
 use crate::{
@@ -22,6 +26,41 @@ fn joined<'a>(paths: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
 
 impl Vault {
     pub async fn snapshot(&self) -> Result<String> {
+        tokio::select! {
+            tree = self.write_tree() => tree,
+            Err(failure) = self.refuse_pipes() => Err(failure),
+        }
+    }
+
+    /// Git waits for ever to read a named pipe that stands in place of one of its files.
+    async fn refuse_pipes(&self) -> Result<()> {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let search =
+            [".", "-type", "p", "(", "-name", ".git*", "-o", "-path", "./*/.git/[Hpcr]*", ")", "-print", "-quit"];
+        match self.start("find", &search).await?.gather(1 << 16).await.unwrap_or_default() {
+            found if found.is_empty() => Ok(()),
+            found => Err(Kind::Invalid.because(format_args!(
+                "{} in the draft is a named pipe; delete it",
+                String::from_utf8_lossy(&found).trim()
+            ))),
+        }
+    }
+
+    /// Git compares times in whole seconds. A file that was just changed and dated back could be changed again in the
+    /// same second, and never be seen to have been.
+    async fn outwait_backdating(&self, paths: &[u8]) {
+        let now = jiff::Timestamp::now();
+        let mut files =
+            fields(paths).filter_map(|path| self.files.join(OsStr::from_bytes(path)).symlink_metadata().ok());
+        if files.any(|file| {
+            file.ctime() >= now.as_second() - i64::from(now.subsec_millisecond() < 20) && file.mtime() < file.ctime()
+        }) {
+            // The clock that dates files lags by some milliseconds.
+            tokio::time::sleep(Duration::from_millis(1020 - now.subsec_millisecond() as u64)).await;
+        }
+    }
+
+    async fn write_tree(&self) -> Result<String> {
         let tracked =
             self.git(&["diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty"], b"").await?;
         let tracked: Vec<_> = fields(&tracked).collect();
@@ -30,6 +69,7 @@ impl Vault {
         self.update(&["--force-remove", "--stdin"], joined(gone.iter().map(|entry| entry[1]))).await?;
         let mut paths = joined(changed.iter().map(|entry| entry[1]));
         paths.extend(self.untracked().await?);
+        self.outwait_backdating(&paths).await;
         self.update(&["--add", "--remove", "--replace", "--stdin"], paths).await?;
         self.id(&["write-tree"]).await
     }
@@ -47,7 +87,7 @@ impl Vault {
         for _ in 0..=MAX_NESTED_REPOSITORIES {
             let listed = self.git(&["ls-files", "-z", "--others", "--exclude-standard"], b"").await?;
             let (repositories, files): (Vec<_>, Vec<_>) =
-                outside_caches(&listed).partition(|path| path.ends_with(b"/"));
+                caches::outside(&listed).partition(|path| path.ends_with(b"/"));
             if repositories.is_empty() {
                 return Ok([placeholders, joined(files)].concat());
             }
@@ -59,11 +99,4 @@ impl Vault {
         Err(Kind::Invalid
             .because(format_args!("the draft has Git repositories nested more than {MAX_NESTED_REPOSITORIES} deep")))
     }
-}
-
-fn outside_caches(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let marked = fields(listed)
-        .filter_map(|path| caches::MARKERS.iter().find_map(|marker| path.strip_suffix(marker.as_bytes())));
-    let caches: HashSet<_> = marked.filter_map(|dir| dir.strip_suffix(b"/")).collect();
-    fields(listed).filter(move |path| !(0..path.len()).any(|end| path[end] == b'/' && caches.contains(&path[..end])))
 }

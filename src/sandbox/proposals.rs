@@ -1,0 +1,214 @@
+//! An action that waits for its owner's approval: stored whole, asked for, and then performed at most once.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Sandbox, landing,
+    ledger::{self, Entry},
+    projects::Locked,
+};
+use crate::{
+    bus::{
+        approval::{Action, Effect, Request, Standing, State},
+        sandbox::{Draft, Landing},
+    },
+    failure::{Failure, Kind, Result},
+    store::Json,
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wish {
+    pub effect: Effect,
+    pub session: String,
+    pub draft: Draft,
+    /// A person asked for it themselves, so no turn will come back for it.
+    pub by_person: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Proposal {
+    pub wish: Wish,
+    /// Each time that the project moves, the owner is asked anew, and that is another effect to the approval broker.
+    pub asked_as: Effect,
+    pub snapshot: landing::Snapshot,
+    pub action: Action,
+}
+
+/// What came of building an action.
+pub enum Proposed {
+    Action(Box<Proposal>),
+    Outcome(Landing),
+}
+
+fn find(db: &Connection, effect: &Effect) -> Result<Option<Proposal>> {
+    let mut query = db.prepare_cached("SELECT proposal FROM proposals WHERE owner = ? AND effect = ?")?;
+    Ok(query.query_row((&effect.owner, &effect.id), |row| row.get(0)).optional()?.map(|Json(proposal)| proposal))
+}
+
+pub fn of_project(db: &Connection, project: i64) -> Result<Vec<Proposal>> {
+    let mut query = db.prepare_cached("SELECT proposal FROM proposals WHERE project = ?")?;
+    Ok(query.query_map([project], |row| row.get(0).map(|Json(proposal)| proposal))?.collect::<Result<_, _>>()?)
+}
+
+/// Those that people asked for, which the broker takes up again when it starts.
+pub fn left_to_broker(db: &Connection) -> Result<Vec<Wish>> {
+    let mut query = db.prepare("SELECT proposal -> 'wish' FROM proposals WHERE proposal ->> '$.wish.by_person'")?;
+    Ok(query.query_map([], |row| row.get(0).map(|Json(wish)| wish))?.collect::<Result<_, _>>()?)
+}
+
+/// Stores the outcome, and gives the proposal whose request may still be open.
+fn close(db: &Connection, effect: &Effect, outcome: &Result<Landing>) -> Result<Option<Proposal>> {
+    let proposal = find(db, effect)?;
+    db.execute("DELETE FROM proposals WHERE owner = ? AND effect = ?", (&effect.owner, &effect.id))?;
+    ledger::finish(db, effect, outcome).map(|()| proposal)
+}
+
+fn refused(why: Failure) -> Result<Landing> {
+    Err(why.during("nothing landed"))
+}
+
+impl Sandbox {
+    /// Takes a wish as far as it can go now. It may be called again at any time.
+    pub async fn pursue(self: &Arc<Self>, wish: &Wish) -> Result<Landing> {
+        let locked = self.lock(&wish.effect.owner, &wish.draft.project).await?;
+        let (effect, digest) = (wish.effect.clone(), ledger::digest(wish));
+        let stored = self.store.run(move |db| Ok((ledger::start(db, &effect, digest)?, find(db, &effect)?)));
+        let proposal = match stored.await? {
+            (Entry::Done(outcome), _) => return outcome,
+            (Entry::New | Entry::Started, proposal) => proposal,
+        };
+        match self.advance(&locked, wish, proposal).await {
+            open @ (Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })) => open,
+            outcome => self.conclude(wish.effect.clone(), outcome.or_else(refused)).await,
+        }
+    }
+
+    async fn advance(self: &Arc<Self>, locked: &Locked, wish: &Wish, stored: Option<Proposal>) -> Result<Landing> {
+        let mut proposal = match stored {
+            Some(proposal) => proposal,
+            None => match self.propose_landing(locked, wish).await? {
+                Proposed::Action(proposal) => self.store_proposal(locked, *proposal).await?,
+                Proposed::Outcome(outcome) => return Ok(outcome),
+            },
+        };
+        loop {
+            let (effect, digest) = (proposal.asked_as.clone(), proposal.action.digest());
+            let ask =
+                Request::Ask { effect: effect.clone(), session: wish.session.clone(), action: proposal.action.clone() };
+            match self.consult(&ask).await? {
+                Standing { state: State::Pending, id, .. } => return Ok(Landing::AwaitingApproval { approval_id: id }),
+                // The yes was for a project that is no more: merge, and ask again.
+                Standing { state: State::Approved, .. } if landing::is_stale(locked, &proposal) => {
+                    proposal = match self.propose_merged(locked, proposal).await? {
+                        Proposed::Action(merged) => self.store_proposal(locked, *merged).await?,
+                        Proposed::Outcome(outcome) => return Ok(outcome),
+                    };
+                    self.withdraw(effect, "the project had moved on, so the change was merged and is asked for anew");
+                }
+                // Whatever its state, only the approval broker's own answer to this lets anything be done.
+                _ => {
+                    self.approval.call::<()>(&Request::Redeem { effect, digest }).await?;
+                    let project = locked.project.id;
+                    let performed = self.store.run(move |db| {
+                        ledger::must_be_open(db, &proposal.wish.effect)?;
+                        let outcome = Ok(landing::perform(db, project, &proposal)?);
+                        close(db, &proposal.wish.effect, &outcome).and(outcome)
+                    });
+                    return performed.await;
+                }
+            }
+        }
+    }
+
+    async fn store_proposal(&self, locked: &Locked, proposal: Proposal) -> Result<Proposal> {
+        let project = locked.project.id;
+        let stored = self.store.run(move |db| {
+            let effect = &proposal.wish.effect;
+            ledger::must_be_open(db, effect)?;
+            db.execute(
+                "INSERT OR REPLACE INTO proposals VALUES (?, ?, ?, ?)",
+                (&effect.owner, &effect.id, project, Json(&proposal)),
+            )?;
+            Ok(proposal)
+        });
+        stored.await
+    }
+
+    /// Ends an effect, and takes back its request with the reason, for the person who may be looking at it.
+    async fn conclude(self: &Arc<Self>, effect: Effect, outcome: Result<Landing>) -> Result<Landing> {
+        let (proposal, outcome) = self.store.run(move |db| Ok((close(db, &effect, &outcome)?, outcome))).await?;
+        if let Some(Proposal { wish, asked_as, .. }) = proposal {
+            let reason =
+                outcome.as_ref().map_or_else(|failure| failure.message.clone(), |_| "the project had moved on".into());
+            // After whoever holds the project, who may be about to ask.
+            let (sandbox, turn) = (self.clone(), self.locks.take(&wish.effect.owner, &wish.draft.project));
+            tokio::spawn(async move {
+                drop(turn.await);
+                sandbox.withdraw(asked_as, &reason);
+            });
+        }
+        outcome
+    }
+
+    pub async fn waits(&self, effect: &Effect) -> Result<bool> {
+        let effect = effect.clone();
+        let asked_as = self.store.run(move |db| {
+            let mut query =
+                db.prepare_cached("SELECT proposal -> 'asked_as' FROM proposals WHERE owner = ? AND effect = ?")?;
+            Ok(query.query_row((&effect.owner, &effect.id), |row| row.get(0)).optional()?)
+        });
+        let Some(Json(effect)) = asked_as.await? else { return Ok(false) };
+        Ok(self.consult::<Standing>(&Request::Look { effect }).await?.state == State::Pending)
+    }
+
+    /// Where the wish stands once this request has its answer.
+    pub async fn after_answer(self: &Arc<Self>, wish: &Wish, approval: &str) -> Result<Landing> {
+        let moved_on = || async {
+            // In a task of its own, as a caller that goes away must not stop it between the approval and the effect.
+            let (sandbox, wish) = (self.clone(), wish.clone());
+            let landing = tokio::spawn(async move { sandbox.pursue(&wish).await }).await;
+            let landing = landing.map_err(|error| Kind::Failed.because(error))??;
+            Ok(Some(landing).filter(
+                |landing| !matches!(landing, Landing::AwaitingApproval { approval_id } if approval_id == approval),
+            ))
+        };
+        self.hints.until(approval, moved_on).await
+    }
+
+    /// Performs it when it is approved, whether or not anyone waits.
+    pub fn see_through(self: &Arc<Self>, wish: Wish) {
+        let (sandbox, mut approval) = (self.clone(), String::new());
+        tokio::spawn(async move {
+            while let Ok(Landing::AwaitingApproval { approval_id }) = sandbox.after_answer(&wish, &approval).await {
+                approval = approval_id;
+            }
+        });
+    }
+
+    /// Also one that is still being built, or has yet to arrive.
+    pub async fn abandon(self: &Arc<Self>, effect: Effect) -> Result<()> {
+        let reserved = effect.clone();
+        self.store.run(move |db| ledger::reserve(db, &reserved)).await?;
+        let _ = self.conclude(effect, refused(Kind::Conflict.because("it was cancelled"))).await;
+        Ok(())
+    }
+
+    /// Ends the project's proposals of which `which` holds.
+    pub async fn give_up(
+        self: &Arc<Self>,
+        locked: &Locked,
+        why: &str,
+        which: impl Fn(&Proposal) -> bool,
+    ) -> Result<()> {
+        let project = locked.project.id;
+        for proposal in self.store.run(move |db| of_project(db, project)).await? {
+            if which(&proposal) {
+                let _ = self.conclude(proposal.wish.effect, refused(Kind::Conflict.because(why))).await;
+            }
+        }
+        Ok(())
+    }
+}
