@@ -1,6 +1,6 @@
 //! What counts as a build cache, and so is never part of a project, even where no `.gitignore` says so.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
 
 /// In the syntax of `.gitignore`.
 pub const PATTERNS: &[&str] = &[
@@ -15,7 +15,7 @@ pub const PATTERNS: &[&str] = &[
 ];
 
 /// A folder that holds one of these is a cache, whatever its name: Cargo's `target`, a Python environment.
-pub const MARKERS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
+const MARKERS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
 
 /// The paths in a list of Git's, which ends each with NUL, without those in a folder that is marked as a cache.
 pub fn outside(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -25,4 +25,12 @@ pub fn outside(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
     paths().filter(move |path| {
         caches.is_empty() || !(0..path.len()).any(|end| path[end] == b'/' && caches.contains(&path[..end]))
     })
+}
+
+/// For a path that may be a folder.
+pub fn is_cache(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let matches = |pattern: &str| pattern.strip_prefix('*').map_or(name == pattern, |end| name.ends_with(end));
+    PATTERNS.iter().any(|pattern| matches(pattern.trim_end_matches('/')))
+        || MARKERS.iter().any(|marker| path.join(marker).exists())
 }

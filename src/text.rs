@@ -42,6 +42,16 @@ pub fn head(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }
 
+/// The text, without as much of its middle as it takes to fit.
+pub fn ends(whole: &str, max_bytes: usize) -> String {
+    const GAP: &str = "\n[…]\n";
+    if whole.len() <= max_bytes {
+        return whole.into();
+    }
+    let each = max_bytes.saturating_sub(GAP.len()) / 2;
+    [head(whole, each), GAP, &whole[whole.ceil_char_boundary(whole.len() - each)..]].concat()
+}
+
 /// Whether a terminal would obey this character, or reorder the text around it, instead of showing it.
 pub fn steers_terminal(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -65,6 +75,12 @@ pub fn one_line(text: &str, max_bytes: usize) -> String {
     let start = head(text, max_bytes);
     let line = printable(&start.split_whitespace().collect::<Vec<_>>().join(" "));
     if start.len() < text.len() { line + "…" } else { line }
+}
+
+/// With a capital at its start.
+pub fn sentence(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
 /// `1 file`, `2 files`.

@@ -79,7 +79,7 @@ impl Agent {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sim-one"));
-        command.env("SIM_ONE_ROOT", self.home.path()).args(arguments);
+        command.env("SIM_ONE_ROOT", self.home.path()).env("XDG_STATE_HOME", self.home.path()).args(arguments);
         command
     }
 

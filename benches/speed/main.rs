@@ -1,10 +1,12 @@
-//! Times whole turns against a model that answers at once, and commands in a sandbox, beside the peers that are given.
+//! Times whole turns against a model that answers at once, commands in a sandbox and the start of a coding task,
+//! beside the peers that are given.
 //!
 //!     cargo bench --bench speed -- [--zeroclaw PROGRAM] [--codex PROGRAM]
 
 mod agent;
 mod commands;
 mod model;
+mod tasks;
 
 use std::{
     path::PathBuf,
@@ -82,7 +84,8 @@ async fn main() -> Result<()> {
     let (ours, samples) = &agents[0];
     println!("\n| Measure | sim-one | Against | Ratio |\n|---|---|---|---|");
     alone(ours, &model, samples).await?;
-    commands::compare(ours, codex.as_deref()).await
+    commands::compare(ours, codex.as_deref()).await?;
+    tasks::compare(ours, &model).await
 }
 
 /// What has no counterpart in the peer, each against our own simplest case.

@@ -1,13 +1,17 @@
 //! A model that answers at once, streamed or not, on a thread of its own.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
 };
 
 use anyhow::Result;
 use axum::{Router, body::Bytes, extract::DefaultBodyLimit, http::header::CONTENT_TYPE, serve::ListenerExt};
-use serde::Deserialize;
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
 pub const REPLY: &str = "A mutex lets one thread at a time use what it guards.";
@@ -16,12 +20,33 @@ pub struct Model {
     pub url: String,
     pub calls: Arc<AtomicUsize>,
     pub last_request_bytes: Arc<AtomicUsize>,
+    /// When a coding task last got as far as its first model call.
+    pub triaged_at: Arc<Mutex<Option<Instant>>>,
 }
 
 #[derive(Deserialize)]
 struct Request {
     #[serde(default)]
     stream: bool,
+    #[serde(default)]
+    tools: Vec<IgnoredAny>,
+}
+
+/// In a coding task it delegates, and then answers the question without a change.
+fn coding_call(body: &[u8], triaged_at: &Mutex<Option<Instant>>) -> Option<Bytes> {
+    let body = str::from_utf8(body).ok()?;
+    let (name, arguments) = if body.contains(r#""verify""#) {
+        *triaged_at.lock() = Some(Instant::now());
+        ("submit", json!({ "answer": REPLY }))
+    } else if body.contains(r#""delegate""#) && !body.contains("tool_call_id") {
+        ("delegate", json!({ "worker": "coding-worker", "task": "What is a mutex?" }))
+    } else {
+        return None;
+    };
+    let call = json!({ "index": 0, "id": "1", "function": { "name": name, "arguments": arguments.to_string() } });
+    let chunk =
+        json!({ "choices": [{ "index": 0, "delta": { "tool_calls": [call] }, "finish_reason": "tool_calls" }] });
+    Some(format!("data: {chunk}\n\ndata: [DONE]\n\n").into())
 }
 
 pub fn start() -> Result<Model> {
@@ -31,8 +56,9 @@ pub fn start() -> Result<Model> {
         url: format!("http://{}/v1", listener.local_addr()?),
         calls: Arc::default(),
         last_request_bytes: Arc::default(),
+        triaged_at: Arc::default(),
     };
-    let (calls, bytes) = (model.calls.clone(), model.last_request_bytes.clone());
+    let (calls, bytes, triaged_at) = (model.calls.clone(), model.last_request_bytes.clone(), model.triaged_at.clone());
 
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112 });
     let message = json!({ "role": "assistant", "content": REPLY });
@@ -50,7 +76,10 @@ pub fn start() -> Result<Model> {
         calls.fetch_add(1, Relaxed);
         bytes.store(body.len(), Relaxed);
         match serde_json::from_slice(&body) {
-            Ok(Request { stream: true }) => ([(CONTENT_TYPE, "text/event-stream")], streamed),
+            Ok(Request { stream: true, tools }) => {
+                let call = (tools.len() > 2).then(|| coding_call(&body, &triaged_at)).flatten();
+                ([(CONTENT_TYPE, "text/event-stream")], call.unwrap_or(streamed))
+            }
             _ => ([(CONTENT_TYPE, "application/json")], whole),
         }
     };

@@ -43,9 +43,11 @@ CREATE UNIQUE INDEX events_by_key ON events (owner, ifnull(client, ''), idempote
 -- The turn journal. Rows are only ever appended.
 CREATE TABLE steps (
     event INTEGER NOT NULL REFERENCES events ON DELETE CASCADE,
+    -- 0 for the turn itself. Each task, and each of its child sessions, has another.
+    lane  INTEGER NOT NULL,
     place INTEGER NOT NULL,
     step  TEXT NOT NULL,
-    UNIQUE (event, place)
+    UNIQUE (event, lane, place)
 ) STRICT;
 
 -- Indexing for search costs more than the rest of a turn, so ended turns wait here and are indexed in batches.

@@ -5,11 +5,12 @@ CREATE TABLE projects (
     repository INTEGER NOT NULL,
     source     TEXT NOT NULL,
     settings   TEXT NOT NULL,
-    -- The commit that it was added as.
-    first      TEXT NOT NULL,
     -- The commit that the project is. It is kept here and not in Git, so that it moves in one transaction with the
     -- ledger, and no landing is ever half done.
     head       TEXT NOT NULL,
+    -- The last of its commits that the person's own folder has got, and where their repository stands.
+    applied    TEXT NOT NULL,
+    checkout   TEXT NOT NULL,
     UNIQUE (owner, slug)
 ) STRICT;
 
@@ -21,18 +22,50 @@ CREATE TABLE drafts (
     base     TEXT NOT NULL,
     -- The base that its own `.git` and caches were last set up for.
     prepared TEXT NOT NULL,
+    -- Who works in it, for one that is lent to sessions. NULL for one that a person named.
+    session  TEXT,
+    claimed_at INTEGER NOT NULL,
     UNIQUE (project, name)
 ) STRICT;
 
 -- Those that can be undone, the last first.
 CREATE TABLE landings (
-    id      INTEGER PRIMARY KEY,
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
     project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
     before  TEXT NOT NULL,
     after   TEXT NOT NULL,
-    summary TEXT NOT NULL
+    summary TEXT NOT NULL,
+    session TEXT NOT NULL,
+    committed INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX landings_by_project ON landings (project);
+
+-- What a session left unlanded in a draft that another session then took over.
+CREATE TABLE shelves (
+    project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    session TEXT NOT NULL,
+    base    TEXT NOT NULL,
+    tree    TEXT NOT NULL,
+    PRIMARY KEY (project, session)
+) STRICT;
+
+CREATE TABLE evidence (
+    project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    key     TEXT NOT NULL,
+    checks  TEXT NOT NULL,
+    PRIMARY KEY (project, key)
+) STRICT;
+
+-- Approved commits. Until they are delivered, the person's repository has `base`, and has the branch unless it is new.
+CREATE TABLE branches (
+    project   INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    name      TEXT NOT NULL,
+    tip       TEXT NOT NULL,
+    base      TEXT NOT NULL,
+    is_new    INTEGER NOT NULL,
+    delivered INTEGER NOT NULL,
+    PRIMARY KEY (project, name)
+) STRICT;
 
 -- The ledger. A row is stored before its effect starts, and gets its outcome when that is done.
 CREATE TABLE effects (
@@ -46,7 +79,7 @@ CREATE TABLE effects (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX effects_unfinished ON effects (owner) WHERE outcome IS NULL;
 
--- A landing that waits for approval, with all that it takes to finish it.
+-- A landing or commit that waits for approval, with all that it takes to finish it.
 CREATE TABLE proposals (
     owner    TEXT NOT NULL,
     effect   TEXT NOT NULL,

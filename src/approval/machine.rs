@@ -98,8 +98,12 @@ pub fn revoke(id: i64, grant: Grant, person: &Person) -> Option<Change> {
 }
 
 pub fn forget(id: i64, grant: Grant, removed: &Name) -> Option<Change> {
-    let (Scope::Land { project } | Scope::Download { project: Some(project), .. }) = &grant.scope else { return None };
-    (project == removed).then(|| Change::Revoke(id, grant, Actor::Asker))
+    let (Scope::Land { project } | Scope::Commit { project } | Scope::Download { project: Some(project), .. }) =
+        &grant.scope
+    else {
+        return None;
+    };
+    (project == removed).then_some(Change::Revoke(id, grant, Actor::Asker))
 }
 
 impl Request {

@@ -4,13 +4,14 @@ use std::fmt::Write;
 
 use super::machine::Grant;
 use crate::{
-    bus::approval::{Action, FileChange, FileKind, Landing, Scope},
+    bus::approval::{Action, Commit, FileChange, FileKind, Landing, Scope, is_verified},
     text,
 };
 
 pub fn kind(scope: &Scope) -> &'static str {
     match scope {
         Scope::Land { .. } => "land",
+        Scope::Commit { .. } => "commit",
         Scope::Download { .. } => "download",
     }
 }
@@ -18,6 +19,7 @@ pub fn kind(scope: &Scope) -> &'static str {
 pub fn scope(scope: &Scope) -> String {
     match scope {
         Scope::Land { project } => format!("land any change in {project}"),
+        Scope::Commit { project } => format!("commit landed changes in {project}, in your name"),
         Scope::Download { host, project: Some(project) } => format!("download from {host} in {project}"),
         Scope::Download { host, project: None } => format!("download from {host} in any project"),
     }
@@ -32,13 +34,14 @@ pub fn grant(grant: &Grant) -> String {
 /// One line, which holds no text that a model chose except checked names of hosts.
 pub fn summary(action: &Action) -> String {
     match action {
-        Action::Land(Landing { project, files, .. }) => {
-            let lines = files.iter().filter_map(|file| file.lines);
-            let (added, removed) = lines.fold((0, 0), |sum, (a, r)| (sum.0 + u64::from(a), sum.1 + u64::from(r)));
-            let unseen = files.iter().filter(|file| is_unseen(file)).count();
-            let unseen = if unseen == 0 { String::new() } else { format!(", {unseen} binary and not shown") };
-            format!("Land {} (+{added} -{removed}{unseen}) in {project}", text::count(files.len(), "file"))
+        Action::Land(Landing { project, files, checks, .. }) => {
+            format!(
+                "Land {} in {project}, {}",
+                size(files),
+                if is_verified(checks) { "verified" } else { "unverified" }
+            )
         }
+        Action::Commit(Commit { project, files, .. }) => format!("Commit {} in {project}", size(files)),
         Action::Download { project, hosts, .. } => {
             let hosts: Vec<_> = hosts.iter().map(|host| host.as_str()).collect();
             format!("Download from {} in {project}", hosts.join(", "))
@@ -46,14 +49,40 @@ pub fn summary(action: &Action) -> String {
     }
 }
 
+fn size(files: &[FileChange]) -> String {
+    let lines = files.iter().filter_map(|file| file.lines);
+    let (added, removed) = lines.fold((0, 0), |sum, (a, r)| (sum.0 + u64::from(a), sum.1 + u64::from(r)));
+    let unseen = files.iter().filter(|file| file.lines.is_none() && file.after.is_some()).count();
+    let unseen = if unseen == 0 { String::new() } else { format!(", {unseen} binary and not shown") };
+    format!("{} (+{added} -{removed}{unseen})", text::count(files.len(), "file"))
+}
+
+fn changes(diff: &str, heading: &str, files: &[FileChange]) -> String {
+    let (diff, files) = (diff.split_terminator('\n').map(line), files.iter().map(|file| format!("  {}", change(file))));
+    diff.chain([String::new(), line(heading)]).chain(files).map(|text| text + "\n").collect()
+}
+
 /// The whole prompt. The summary is last, so that it is what stays on the screen.
 pub fn whole(action: &Action) -> String {
     let mut prompt = String::new();
     match action {
-        Action::Land(Landing { draft, files, diff, .. }) => {
-            diff.split_terminator('\n').for_each(|text| _ = writeln!(prompt, "{}", line(text)));
-            let _ = writeln!(prompt, "\nFrom the draft {draft}:");
-            files.iter().for_each(|file| _ = writeln!(prompt, "  {}", change(file)));
+        Action::Land(Landing { draft, files, diff, checks, .. }) => {
+            prompt = changes(diff, &format!("From the draft {draft}:"), files);
+            prompt.push_str(if checks.is_empty() {
+                "No check was run on these files.\n"
+            } else {
+                "Checks on exactly these files:\n"
+            });
+            for check in checks {
+                let chooser = if check.by_owner { "set by you" } else { "chosen by the model" };
+                let _ = writeln!(prompt, "  {}, {chooser}: {}", check.verdict(), line(&check.command));
+            }
+        }
+        Action::Commit(Commit { branch, is_new_branch, author, message, files, diff, .. }) => {
+            let new = if *is_new_branch { "new " } else { "" };
+            prompt =
+                changes(diff, &format!("On the {new}branch {branch}, as {author}:"), files) + "With the message:\n";
+            message.split('\n').for_each(|text| _ = writeln!(prompt, "  | {}", line(text)));
         }
         Action::Download { command, .. } => {
             let _ = writeln!(prompt, "For the command: {}", line(command));
@@ -61,10 +90,6 @@ pub fn whole(action: &Action) -> String {
         }
     }
     prompt + &summary(action)
-}
-
-fn is_unseen(file: &FileChange) -> bool {
-    file.lines.is_none() && file.after.is_some()
 }
 
 fn change(file: &FileChange) -> String {
@@ -116,12 +141,14 @@ mod tests {
             base: String::new(),
             commit: String::new(),
             files: vec![file],
+            checks: Vec::new(),
             diff: "+\u{1b}[2J\u{202e}\u{200b}\u{e0041}\u{2028}é\r\n".into(),
         };
         assert_eq!(
             whole(&Action::Land(landing)),
             "+\\u001b[2J\\u202e\\u200b\\ue0041\\u2028é␍\n\nFrom the draft main:\n  \
-             add    binary, symbolic link a\\u000aLand 0 files\nLand 1 file (+0 -0, 1 binary and not shown) in app"
+             add    binary, symbolic link a\\u000aLand 0 files\nNo check was run on these files.\n\
+             Land 1 file (+0 -0, 1 binary and not shown) in app, unverified"
         );
     }
 }

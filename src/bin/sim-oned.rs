@@ -13,6 +13,7 @@ fn main() -> ExitCode {
         Some("bus") => daemon::run_private_bus(),
         Some("unroot") => daemon::exit("sandbox", sandbox::run_without_root(arguments).map(drop)),
         Some("inside") => daemon::exit("sandbox", sandbox::run_inside()),
+        Some("files") => sandbox::run_file_tool(),
         _ => {
             eprintln!(
                 "usage: sim-oned gateway|orchestrator|approval|sandbox|egress\nTo run them all, use `sim-one up`."

@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use url::Url;
+use utoipa::ToSchema;
 
 use crate::{
     failure::{Failure, Kind},
@@ -88,6 +89,7 @@ impl State {
 #[serde(rename_all = "camelCase")]
 pub enum Action {
     Land(Landing),
+    Commit(Commit),
     Download { project: Name, hosts: Vec<Host>, command: String },
 }
 
@@ -101,6 +103,58 @@ pub struct Landing {
     pub commit: String,
     pub files: Vec<FileChange>,
     pub diff: String,
+    /// What was seen of exactly this commit's files.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub project: Name,
+    pub branch: String,
+    pub is_new_branch: bool,
+    pub parent: String,
+    pub commit: String,
+    pub author: String,
+    pub message: String,
+    pub files: Vec<FileChange>,
+    pub diff: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    pub command: String,
+    /// The project's owner set it. Otherwise a model chose it.
+    pub by_owner: bool,
+    pub outcome: Outcome,
+    /// On the files as they were before the change.
+    pub before: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    NotRun,
+}
+
+pub fn is_verified(checks: &[Check]) -> bool {
+    !checks.is_empty() && checks.iter().all(|check| check.outcome == Outcome::Passed)
+}
+
+impl Check {
+    /// What came of it, without the command.
+    pub fn verdict(&self) -> &'static str {
+        match (self.outcome, self.before) {
+            (Outcome::Passed, Outcome::Failed) => "passed (it failed before the change)",
+            (Outcome::Passed, _) => "passed",
+            (Outcome::Failed, Outcome::Passed) => "failed (it passed before the change)",
+            (Outcome::Failed, Outcome::Failed) => "failed (as it did before the change)",
+            (Outcome::Failed, Outcome::NotRun) => "failed",
+            (Outcome::NotRun, _) => "was not run",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +181,9 @@ pub enum Scope {
     Land {
         project: Name,
     },
+    Commit {
+        project: Name,
+    },
     /// Without a project, in all of the owner's.
     Download {
         host: Host,
@@ -141,13 +198,17 @@ impl Action {
 
     /// The Git commit that it would put in place.
     pub fn commit(&self) -> Option<&str> {
-        if let Self::Land(landing) = self { Some(&landing.commit) } else { None }
+        match self {
+            Self::Land(Landing { commit, .. }) | Self::Commit(Commit { commit, .. }) => Some(commit),
+            Self::Download { .. } => None,
+        }
     }
 
     /// The narrowest scopes that together allow it.
     pub fn scopes(&self) -> Vec<Scope> {
         match self {
             Self::Land(landing) => vec![Scope::Land { project: landing.project.clone() }],
+            Self::Commit(commit) => vec![Scope::Commit { project: commit.project.clone() }],
             Self::Download { project, hosts, .. } => hosts.iter().map(|host| host.scope_in(project)).collect(),
         }
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::approval::Check;
 use crate::{
     failure::{Failure, Kind},
     name::Name,
@@ -206,6 +207,47 @@ pub struct Turn {
     /// The request that it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval_id: Option<String>,
+    /// What workers did during it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Task>,
+}
+
+/// The result of a coding task. Only `summary`, `plan` and `profiles` are a model's words.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub status: TaskStatus,
+    /// It has checks, and the sandbox broker saw each pass on exactly its files.
+    pub verified: bool,
+    /// The status and the checks in words. The turn's text ends with it.
+    pub outcome: String,
+    pub summary: String,
+    pub plan: Vec<String>,
+    pub profiles: Vec<ProfileResult>,
+    pub evidence: Vec<Check>,
+    /// From the workspace, so under `repos/<slug>` or `projects/<slug>`.
+    pub files: Vec<String>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum TaskStatus {
+    Landed,
+    /// It answered a question, or found nothing to change.
+    Unchanged,
+    /// Its landing was denied, expired or was refused.
+    NotLanded,
+    /// The review did not accept it.
+    Rejected,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProfileResult {
+    pub profile: String,
+    /// What it submitted.
+    #[schema(value_type = Object)]
+    pub result: serde_json::Value,
 }
 
 /// What a running turn has just done.
@@ -231,7 +273,12 @@ pub enum Update {
         name: String,
     },
     Compacting,
-    /// The turn has parked.
+    /// From a worker. `stage` is `handoff`, `plan`, `tool`, `check`, `review` or `outcome`.
+    Progress {
+        stage: String,
+        text: String,
+    },
+    /// The turn has parked, or a command of its waits to download.
     Approval {
         approval_id: String,
     },
@@ -249,6 +296,7 @@ impl Update {
             Self::Tool { .. } => "tool",
             Self::Compacting => "compacting",
             Self::Approval { .. } => "approval",
+            Self::Progress { .. } => "progress",
             Self::Resumed => "resumed",
         }
     }

@@ -9,6 +9,7 @@ pub mod hints;
 pub mod interfaces;
 pub mod model;
 pub mod sandbox;
+pub mod work;
 
 use std::{
     fs::File,

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::approval::Host;
+use super::{
+    approval::{Check, FileKind, Host},
+    work::Work,
+};
 use crate::name::Name;
 
 pub const DEFAULT_DRAFT: &str = "main";
@@ -20,16 +23,36 @@ pub struct Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
     /// Ends with an [`Exit`].
-    Run { effect: String, session: String, draft: Draft, command: Command },
-    /// Ends with a [`Landing`]. For a person the broker sees it through alone. The orchestrator asks again once it is
-    /// settled, so that protocols are checked first.
-    Land { effect: String, session: String, draft: Draft, wait: bool },
+    Run {
+        effect: String,
+        session: String,
+        draft: Draft,
+        command: Command,
+    },
+    /// For people only. Ends with a [`Landing`]. The broker sees it through, whether or not the caller waits.
+    Land {
+        effect: String,
+        session: String,
+        draft: Draft,
+        wait: bool,
+    },
+    Work {
+        project: Name,
+        session: String,
+        work: Work,
+    },
     /// Ends with whether the effect still waits for its owner's answer.
-    Waits { effect: String },
-    /// Withdraws a landing. Ends with nothing.
-    Abandon { effect: String },
+    Waits {
+        effect: String,
+    },
+    /// Ends an effect, and those whose ids are its id, a dot and more. Ends with nothing.
+    Abandon {
+        effect: String,
+    },
     /// The draft's changes, as the output of a patch. Ends with nothing.
-    Diff { draft: Draft },
+    Diff {
+        draft: Draft,
+    },
     /// For people only.
     Manage(Manage),
 }
@@ -38,14 +61,26 @@ pub enum Action {
 pub enum Manage {
     /// Two streams follow: a Git pack, if there is `history`, and the files as `M` commands of `git fast-import`.
     /// Ends with a [`Project`].
-    Add(NewProject),
+    Add(Box<NewProject>),
+    /// The same streams follow, with `D` commands too. Ends with the project's head.
+    Sync(Box<Sync>),
+    /// What the person's folder has yet to get. Ends with [`Unapplied`], after the files' contents as output.
+    Unapplied { project: Name },
+    /// A branch's new commits, as the output of a Git pack. Ends with nothing.
+    Pack { project: Name, branch: Branch },
+    /// The folder now has these. Ends with nothing.
+    Applied { project: Name, head: String, branches: Vec<Branch> },
+    /// Ends with whether the person has copied this toolchain in.
+    HasCopy { toolchain: PathBuf },
+    /// A tar archive of it follows. Ends with nothing.
+    Copy { toolchain: PathBuf },
     /// Ends with each [`Project`].
     List,
     /// Ends with a [`Project`].
-    Set { project: Name, settings: Settings },
+    Set { project: Name, settings: Box<Settings> },
     /// Ends with the files that the undone landing had changed.
     Undo { project: Name },
-    /// All that has landed, as the output of a patch. Ends with nothing.
+    /// What has landed and the source folder lacks, as the output of a patch. Ends with nothing.
     Landed { project: Name },
     /// The project's files, as the output of a tar archive. Ends with nothing.
     Export { project: Name },
@@ -78,10 +113,62 @@ pub struct NewProject {
     /// Where it came from, for the person to read.
     pub source: String,
     pub repository: bool,
+    pub checkout: Checkout,
     pub history: Option<History>,
     /// Rules to ignore files by, besides those in the project.
     pub ignored: String,
     pub settings: Settings,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sync {
+    pub project: Name,
+    /// The project's head, which the folder must have in it.
+    pub parent: String,
+    /// The files sent are all that there are.
+    pub whole: bool,
+    pub checkout: Checkout,
+    pub history: Option<History>,
+}
+
+/// Where the person's own repository stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkout {
+    pub head: Option<String>,
+    pub branch: Option<String>,
+    /// Given to a commit that they approve, and never to a sandbox.
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub email: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unapplied {
+    /// The files are those that differ from this commit to `head`.
+    pub applied: String,
+    pub head: String,
+    pub files: Vec<ChangedFile>,
+    pub branches: Vec<Branch>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChangedFile {
+    pub path: Vec<u8>,
+    pub before: Option<FileKind>,
+    pub after: Option<FileKind>,
+}
+
+/// Approved commits, from `base` to `tip`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Branch {
+    pub name: String,
+    pub tip: String,
+    pub base: String,
+    pub is_new: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +183,10 @@ pub struct History {
 pub struct Settings {
     /// Mounted read-only where they are, each with its `bin` on the path.
     pub toolchains: Vec<PathBuf>,
+    /// The same for those that were copied in, by the path that they had.
+    pub copied_toolchains: Vec<PathBuf>,
+    /// Commands that must pass for a change to count as verified.
+    pub checks: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub registries: Registries,
 }
@@ -114,7 +205,7 @@ pub struct Registries {
     pub companions: Vec<(Host, Host)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Project {
     pub slug: Name,
@@ -122,6 +213,7 @@ pub struct Project {
     pub path: String,
     pub source: String,
     pub head: String,
+    pub checkout: Checkout,
     pub landings: u32,
     pub drafts: Vec<String>,
     pub settings: Settings,
@@ -152,7 +244,21 @@ pub enum Exit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Landing {
-    AwaitingApproval { approval_id: String },
-    Landed { commit: String, files: usize },
+    AwaitingApproval {
+        approval_id: String,
+    },
+    Landed {
+        commit: String,
+        files: usize,
+        checks: Vec<Check>,
+    },
+    Committed {
+        commit: String,
+        branch: String,
+    },
     Unchanged,
+    /// The draft is no longer the tree that was named, or the project has moved on: it must be checked again.
+    Changed {
+        conflicts: Vec<String>,
+    },
 }

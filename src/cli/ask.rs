@@ -14,7 +14,7 @@ use super::{
     reply::{self, Message},
 };
 use crate::{
-    bus::chat::{MAX_BODY_BYTES, Status},
+    bus::chat::{MAX_BODY_BYTES, Status, Turn},
     instance::Instance,
     name::Name,
     text,
@@ -54,9 +54,13 @@ pub async fn run(instance: &Instance, mut arguments: Arguments, output: Output) 
         name => (None, name),
     };
     let message = Message { text, session_id, session_name, project_id: arguments.project };
-    Ok(match reply::send(&Gateway::new(instance)?, &message, output).await?.status {
+    Ok(exit_code(&reply::send(&Gateway::new(instance)?, &message, output).await?))
+}
+
+pub fn exit_code(turn: &Turn) -> ExitCode {
+    match turn.status {
         Status::Completed => ExitCode::SUCCESS,
         Status::Cancelled => ExitCode::from(130),
         Status::Running | Status::AwaitingApproval | Status::Blocked | Status::Error => ExitCode::FAILURE,
-    })
+    }
 }

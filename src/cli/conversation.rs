@@ -30,6 +30,40 @@ pub async fn run(instance: &Instance, resume: Option<&str>, output: Output) -> R
             drop(gateway.json::<SessionList>(gateway.request(Method::GET, &["sessions"]).query(&[("limit", 1)])).await?)
         }
     }
+    converse(&mut Chat { gateway, session_id, output }).await
+}
+
+/// Where the lines of a conversation go.
+pub trait Partner {
+    async fn say(&mut self, text: String) -> Result<()>;
+    fn start_afresh(&mut self);
+    /// The command that resumes it, once there is something to resume.
+    fn how_to_go_on(&self) -> Option<String>;
+}
+
+struct Chat {
+    gateway: Gateway,
+    session_id: Option<String>,
+    output: Output,
+}
+
+impl Partner for Chat {
+    async fn say(&mut self, text: String) -> Result<()> {
+        let message = Message { text, session_id: self.session_id.clone(), ..Message::default() };
+        self.session_id = Some(reply::send(&self.gateway, &message, self.output).await?.session_id);
+        Ok(())
+    }
+
+    fn start_afresh(&mut self) {
+        self.session_id = None;
+    }
+
+    fn how_to_go_on(&self) -> Option<String> {
+        self.session_id.as_ref().map(|id| format!("sim-one session resume {id}"))
+    }
+}
+
+pub async fn converse(partner: &mut impl Partner) -> Result<()> {
     remark(HELP);
     let mut editor = DefaultEditor::new()?;
     loop {
@@ -44,24 +78,22 @@ pub async fn run(instance: &Instance, resume: Option<&str>, output: Output) -> R
             "" => {}
             "/exit" | "/quit" => break,
             "/new" => {
-                session_id = None;
+                partner.start_afresh();
                 remark("A new conversation.");
             }
             command if command.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic)) => {
                 remark(HELP)
             }
             _ => {
-                let message = Message { text, session_id: session_id.clone(), ..Message::default() };
-                match reply::send(&gateway, &message, output).await {
-                    Ok(turn) => session_id = Some(turn.session_id),
-                    Err(error) => remark(&format!("sim-one: {error:#}")),
+                if let Err(error) = partner.say(text).await {
+                    remark(&format!("sim-one: {error:#}"));
                 }
                 output::print("\n")?;
             }
         }
     }
-    if let Some(id) = session_id {
-        remark(&format!("To go on: sim-one session resume {id}"));
+    if let Some(command) = partner.how_to_go_on() {
+        remark(&format!("To go on: {command}"));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod approvals;
 mod ask;
+mod code;
 mod conversation;
 mod exec;
 mod gateway;
@@ -42,6 +43,8 @@ enum Command {
     Up,
     /// Send one message and print the reply
     Ask(ask::Arguments),
+    /// Have the code in this folder changed, checked and shown to you for approval
+    Code(code::Arguments),
     /// List, read, resume, name and delete conversations
     #[command(subcommand)]
     Session(sessions::Command),
@@ -96,6 +99,7 @@ async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
     let instance = Instance::from_environment()?;
     match command {
         Some(Command::Ask(arguments)) => return ask::run(&instance, arguments, output).await,
+        Some(Command::Code(arguments)) => return code::run(&instance, arguments, output).await,
         Some(Command::Status) => return status::run(&instance, output).await,
         Some(Command::Exec(arguments)) => return exec::run(&instance, arguments).await,
         None => conversation::run(&instance, None, output).await,

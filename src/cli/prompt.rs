@@ -64,9 +64,9 @@ async fn prompt(instance: &Instance, id: &str) -> Result<()> {
     let mut terminal = Receiver::from_file_unchecked(terminal)?;
     let (choice, reason) = loop {
         remark(&format!("  s and a also grant: {}", record.action.scopes.join("; ")));
-        // What was typed before the prompt was there is no answer to it.
-        termios::tcflush(&terminal, QueueSelector::IFlush)?;
-        let line = read_line(&mut terminal).await?;
+        let line =
+            read_line(&mut terminal, "Allow? [y]es, once  [s]ession  [a]lways  [n]o, with a reason if you like: ")
+                .await?;
         let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
         match (&*word.to_lowercase(), rest.trim()) {
             ("y" | "yes", "") => break ("once", String::new()),
@@ -93,8 +93,21 @@ impl Drop for Question {
     }
 }
 
-async fn read_line(terminal: &mut Receiver) -> Result<String> {
-    eprint!("Allow? [y]es, once  [s]ession  [a]lways  [n]o, with a reason if you like: ");
+/// No, where nobody can be asked.
+pub async fn confirm(question: &str) -> Result<bool> {
+    let Some(terminal) = terminal() else { return Ok(false) };
+    let line = read_line(
+        &mut Receiver::from_file_unchecked(terminal)?,
+        &format!("{} [y/N] ", crate::text::printable(question)),
+    )
+    .await?;
+    Ok(["y", "yes"].contains(&&*line.trim().to_lowercase()))
+}
+
+async fn read_line(terminal: &mut Receiver, question: &str) -> Result<String> {
+    // What was typed before the question was there is no answer to it.
+    termios::tcflush(&*terminal, QueueSelector::IFlush)?;
+    eprint!("{question}");
     let (mut question, mut line) = (Question { answered: false }, [0; 4000]);
     let length = terminal.read(&mut line).await?;
     anyhow::ensure!(length > 0, "no answer was given");

@@ -175,6 +175,9 @@ impl View {
                 self.asking.send_replace(None);
                 return Ok(());
             }
+            Update::Progress { stage, text } if stage == "handoff" => text,
+            Update::Progress { stage, text } if stage == "tool" => format!("  {text}"),
+            Update::Progress { stage, text } => format!("{stage}: {text}"),
             Update::Compacting => "compacting the conversation".into(),
             Update::Text { .. } | Update::Reasoning { .. } | Update::Accepted { .. } => return Ok(()),
         };
@@ -184,7 +187,7 @@ impl View {
     }
 
     fn progress(&self, text: &str) {
-        let line = format!("[{}]", crate::text::one_line(text, 1000));
+        let line = format!("{}[{}]", if text.starts_with(' ') { "  " } else { "" }, crate::text::one_line(text, 1000));
         if output::takes_colour(&stderr()) { eprintln!("\x1b[2m{line}\x1b[0m") } else { remark(&line) }
     }
 

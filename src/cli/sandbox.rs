@@ -93,10 +93,10 @@ pub async fn exchange<T: DeserializeOwned>(instance: &Instance, action: Action, 
 }
 
 /// Gives the output in place of printing it.
-pub async fn capture(instance: &Instance, action: Action) -> Result<Vec<u8>> {
+pub async fn capture<T: DeserializeOwned>(instance: &Instance, action: Action) -> Result<(Vec<u8>, T)> {
     let mut output = Vec::new();
-    converse::<()>(instance, action, None, Sink { to: Box::new(&mut output), terminal: None }).await?;
-    Ok(output)
+    let answer = converse(instance, action, None, Sink { to: Box::new(&mut output), terminal: None }).await?;
+    Ok((output, answer))
 }
 
 async fn converse<T: DeserializeOwned>(

@@ -28,6 +28,25 @@ pub struct Models {
 pub enum ProfileName {
     Orchestrator,
     Compaction,
+    Triage,
+    Implementer,
+    TestDebug,
+    CodeReview,
+    Github,
+}
+
+impl ProfileName {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Orchestrator => "Orchestrator",
+            Self::Compaction => "Compaction",
+            Self::Triage => "Triage",
+            Self::Implementer => "Implementer",
+            Self::TestDebug => "Test/Debug",
+            Self::CodeReview => "Code Review",
+            Self::Github => "GitHub",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -109,7 +109,7 @@ fn import(db: &Connection, owner: &str, submission: &Submission, earlier: &[Said
             card: String::new(),
             usage: Usage::default(),
         };
-        journal::write(db, seq, 0, &[Step::Replied(told).into()])?;
+        journal::write(db, seq, 0, 0, &[Step::Replied(told).into()])?;
         journal::write_outcome(db, seq, &Outcome { status: Status::Completed, text: reply.clone() })?;
     }
     Ok(row.session)

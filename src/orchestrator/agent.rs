@@ -8,11 +8,12 @@ use super::{
     event::Event,
     gate::Gate,
     history::History,
-    journal::{Journal, Outcome, Step},
+    journal::{self, Journal, Outcome, Step},
     models::Model,
     plan::{self, Next},
     profile::{self, Profile},
     protocols::Bundle,
+    tools::remember,
     turns::Live,
 };
 use crate::{
@@ -24,30 +25,62 @@ use crate::{
     text,
 };
 
-/// Runs a turn from wherever its journal stands to its outcome, or to None if it parks. It may be dropped at any await.
+/// What all the sessions of one turn run under.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub orchestrator: &'a Orchestrator,
+    pub live: &'a Live,
+    pub bundle: &'a Bundle,
+}
+
+impl Scope<'_> {
+    /// One lane of the turn's journal, as far as it has got.
+    pub async fn journal(self, lane: i64) -> Result<Journal> {
+        let (store, event) = (self.orchestrator.store.clone(), self.live.event.clone());
+        let seq = event.seq;
+        let stored = store.run(move |db| journal::read_lane(db, seq, lane)).await?;
+        Ok(Journal::new(store, event, lane, stored))
+    }
+}
+
+/// Loads the protocols, and runs the turn under them.
 ///
 /// `past` is filled with the session's history before this turn, for the caller to keep.
-pub async fn run(
+pub async fn turn(
     orchestrator: &Orchestrator,
-    profile: &'static Profile,
     live: &Live,
     journal: &mut Journal,
     past: &mut Option<History>,
 ) -> Result<Option<Outcome>> {
-    let event = &live.event;
-    let (bundle, history) = load(orchestrator, event.clone()).await?;
-    let past = past.insert(history);
+    let (bundle, history) = load(orchestrator, live.event.clone()).await?;
     journal.note(Step::Protocols(bundle.ids()));
-    let house_rules = profile::house_rules(&orchestrator.instructions_file)?;
-    let model = Model::new(orchestrator, profile, event, &bundle, &house_rules)?;
-    let compactor = Model::new(orchestrator, &profile::COMPACTION, event, &bundle, &house_rules)?;
-    let tools = if model.takes_tools { profile.tools(event) } else { Vec::new() };
-    let gate = Gate { orchestrator, tools, bundle: &bundle, live };
-    let max_steps = bundle.step_limit(profile.max_steps);
+    let scope = Scope { orchestrator, live, bundle: &bundle };
+    run(scope, &profile::ORCHESTRATOR, &live.event.message, past.insert(history), journal).await
+}
+
+/// Runs a session from wherever its journal stands to its outcome, or to None if it parks. It may be dropped at any
+/// await.
+pub async fn run(
+    scope: Scope<'_>,
+    profile: &'static Profile,
+    message: &str,
+    past: &History,
+    journal: &mut Journal,
+) -> Result<Option<Outcome>> {
+    let house_rules =
+        if profile.speaks { profile::house_rules(&scope.orchestrator.instructions_file)? } else { String::new() };
+    let (model, compactor) = (Model::new(scope, profile, &house_rules)?, Model::new(scope, &profile::COMPACTION, "")?);
+    let gate = Gate {
+        scope,
+        tools: if model.takes_tools { profile.tools(&scope.live.event) } else { Vec::new() },
+        speaks: profile.speaks,
+    };
+    let max_steps = scope.bundle.step_limit(profile.max_steps);
     loop {
-        match plan::next(journal.steps(), max_steps) {
-            Next::AskModel => ask(&model, &compactor, past, live, journal).await?,
+        match plan::next(journal.steps(), max_steps, !profile.speaks) {
+            Next::AskModel => ask(&model, &compactor, message, past, scope.live, journal).await?,
             Next::Call { call, effect } => gate.pass(&call, effect, journal).await?,
+            Next::Nudge => journal.note(Step::Nudged),
             Next::Park => return Ok(None),
             Next::End(outcome) => return Ok(Some(outcome)),
         }
@@ -74,11 +107,14 @@ async fn load(orchestrator: &Orchestrator, event: Arc<Event>) -> Result<(Bundle,
 async fn ask(
     model: &Model<'_>,
     compactor: &Model<'_>,
+    message: &str,
     past: &History,
     live: &Live,
     journal: &mut Journal,
 ) -> Result<()> {
-    let Event { seq, message, .. } = &*live.event;
+    // What the model had kept when its history was last summarized. Until the next time, the prefix stays the same.
+    let summarized = journal.steps().iter().rposition(|step| matches!(**step, Step::Compacted { .. })).unwrap_or(0);
+    let (seq, message) = (&live.event.seq, &format!("{message}{}", remember::recall(&journal.steps()[..summarized])));
     let refused = journal
         .steps()
         .iter()

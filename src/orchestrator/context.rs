@@ -7,7 +7,7 @@ use std::{fmt::Write, sync::Arc};
 use super::{
     history::{Entry, History, OVERHEAD_BYTES, size},
     journal::Position,
-    tools::Handle,
+    tools::{self, Handle},
 };
 use crate::{
     bus::model::{Message, ToolResult},
@@ -20,6 +20,8 @@ use crate::{
 pub const BYTES_PER_TOKEN: usize = 3;
 /// With less room than this beside the person's message, nothing useful can be kept.
 const MIN_ROOM: usize = 512;
+/// Of a command's output or a diff, this much is shown unasked.
+const LOG_BYTES: usize = 12_000;
 const SUMMARY_HEAD: &str = "Notes on the earlier part of our conversation:\n\n";
 const UNDERSTOOD: &str = "Understood.";
 
@@ -65,7 +67,8 @@ pub fn fit(history: &History, event: i64, message: &str, budget: Budget) -> Resu
 
     // The share is the same from turn to turn unless room is short, so a cut result does not break the cached prefix.
     let share = (budget.messages / 3).min(room * 2 / 5);
-    let shown: Vec<_> = history.entries.iter().map(|entry| (entry.at, with_results_cut(entry, share))).collect();
+    let shown: Vec<_> =
+        history.entries.iter().map(|entry| (entry.at, with_results_cut(entry, history.lane, share))).collect();
     let weight = |(at, message): &(Position, Arc<Message>)| if *at == own { 0 } else { size(message) };
     let summary = history.summary.as_deref().map(|summary| format!("{SUMMARY_HEAD}{}", text::head(summary, room / 3)));
     let mut kept: usize = shown.iter().map(weight).sum();
@@ -97,7 +100,7 @@ pub fn fit(history: &History, event: i64, message: &str, budget: Budget) -> Resu
             break;
         }
         // The running turn's message stays in any case, so it must leave space for what is to go.
-        text.push_str(&ends(&told, if entry.0 == own { space / 3 } else { space }));
+        text.push_str(&text::ends(&told, if entry.0 == own { space / 3 } else { space }));
         (through, freed, kept) = (entry.0, freed || entry.0 != own, kept - weight(entry));
     }
     Ok(Fit::Compact { text, through, max_summary: (budget.messages / 5).min(capacity / 3), bytes })
@@ -111,34 +114,30 @@ fn tell(message: &Message) -> String {
     }
 }
 
-/// The text, without as much of its middle as it takes to fit.
-fn ends(whole: &str, max_bytes: usize) -> String {
-    const GAP: &str = "\n[…]\n";
-    if whole.len() <= max_bytes {
-        return whole.into();
-    }
-    let each = max_bytes.saturating_sub(GAP.len()) / 2;
-    [text::head(whole, each), GAP, &whole[whole.ceil_char_boundary(whole.len() - each)..]].concat()
-}
-
 /// A round whose results take at most `share` together. The journal keeps them whole, for `read_more`.
-fn with_results_cut(entry: &Entry, share: usize) -> Arc<Message> {
+fn with_results_cut(entry: &Entry, lane: i64, share: usize) -> Arc<Message> {
     let Message::Round { reply, results } = &*entry.message else { return entry.message.clone() };
-    let Some(cap) = fair_cap(results.iter().map(|result| result.content.len()).collect(), share) else {
+    let own_caps: Vec<_> = reply.calls().map(|call| tools::is_log(&call.name).then_some(LOG_BYTES)).collect();
+    let lengths =
+        results.iter().zip(&own_caps).map(|(result, cap)| result.content.len().min(cap.unwrap_or(usize::MAX)));
+    let cap = fair_cap(lengths.collect(), share).unwrap_or(usize::MAX);
+    if results.iter().all(|result| result.content.len() <= cap.min(LOG_BYTES)) {
         return entry.message.clone();
-    };
-    let cut = |(n, result): (usize, &ToolResult)| match entry.result_places.get(n) {
-        Some(&place) => ToolResult {
-            content: Handle::Result { event: entry.at.event, place }.page(&result.content, 0, cap),
-            failed: result.failed,
-        },
-        None => result.clone(),
+    }
+    let cut = |(n, result): (usize, &ToolResult)| {
+        let Some(&place) = entry.result_places.get(n) else { return result.clone() };
+        let handle = Handle::Result { event: entry.at.event, lane, place };
+        let content = match own_caps[n] {
+            Some(own) => handle.ends(&result.content, own.min(cap)),
+            None => handle.page(&result.content, 0, cap),
+        };
+        ToolResult { content, failed: result.failed }
     };
     Arc::new(Message::Round { reply: reply.clone(), results: results.iter().enumerate().map(cut).collect() })
 }
 
 /// The length to cut to so that all fit in `share`, with short ones kept whole. None if they fit as they are.
-fn fair_cap(mut lengths: Vec<usize>, mut share: usize) -> Option<usize> {
+pub fn fair_cap(mut lengths: Vec<usize>, mut share: usize) -> Option<usize> {
     lengths.sort_unstable();
     for (n, &length) in lengths.iter().enumerate() {
         let even = share / (lengths.len() - n);

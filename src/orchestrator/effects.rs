@@ -4,20 +4,35 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::event::Event;
+use super::{event::Event, turns::Live};
 use crate::{
     bus::{
         Service,
-        channel::Pool,
+        channel::{Exchange, Frame, Pool},
+        chat,
         hints::Hints,
-        sandbox::{Action, Request},
+        sandbox::{Action, Request, Update},
+        work::Work,
     },
-    failure::Result,
+    failure::{Kind, Result},
 };
+
+/// How often a request is made again because the broker went away during it.
+const MAX_RECONNECTS: usize = 3;
 
 pub struct Effects {
     sandbox: Arc<Pool>,
     hints: Hints,
+}
+
+fn request(event: &Event, action: Action) -> Request {
+    Request { owner: event.owner.clone(), action }
+}
+
+/// The owner, project and session come from the stored event, and from nothing else.
+fn in_draft(event: &Event, work: Work) -> Result<Request> {
+    let project = event.project.as_deref().ok_or_else(|| Kind::Invalid.because("the message names no project"))?;
+    Ok(request(event, Action::Work { project: project.parse()?, session: event.session.clone(), work }))
 }
 
 impl Effects {
@@ -25,23 +40,77 @@ impl Effects {
         Ok(Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints: Hints::listen(bus).await? })
     }
 
-    /// The broker's ledger makes each request safe to repeat.
-    pub async fn request<T: DeserializeOwned>(&self, event: &Event, action: Action) -> Result<T> {
-        self.sandbox.call_repeatable(&Request { owner: event.owner.clone(), action }).await
+    /// The broker's ledger makes each request safe to repeat. A command's prompts and notices go to the person.
+    pub async fn work<T: DeserializeOwned>(&self, live: &Live, work: Work) -> Result<T> {
+        let (request, mut reconnects) = (in_draft(&live.event, work)?, 0);
+        loop {
+            let (mut exchange, mut asking) = (self.sandbox.start(&request).await?, false);
+            let ended = loop {
+                match exchange.next().await {
+                    Ok(Frame::Update(Update::Asking(approval_id))) => {
+                        asking = true;
+                        live.show(chat::Update::Approval { approval_id });
+                    }
+                    Ok(Frame::Update(Update::Settled)) if std::mem::take(&mut asking) => {
+                        live.show(chat::Update::Resumed)
+                    }
+                    Ok(Frame::Update(Update::Notice(text))) => {
+                        live.show(chat::Update::Progress { stage: "tool".into(), text })
+                    }
+                    Ok(Frame::Update(_)) => {}
+                    Ok(Frame::End(outcome)) => break Ok(outcome),
+                    Err(broken) => break Err(broken),
+                }
+            };
+            if asking {
+                live.show(chat::Update::Resumed);
+            }
+            match ended {
+                Err(_) if reconnects < MAX_RECONNECTS => reconnects += 1,
+                ended => return ended?,
+            }
+        }
+    }
+
+    /// Runs `task` with the session's draft kept for it. When it ends, so does everything that runs there.
+    pub async fn while_leased<T>(&self, live: &Live, task: impl Future<Output = T>) -> Result<T> {
+        let mut lease = self.lease(&live.event).await?;
+        let renew = async {
+            loop {
+                let _ = lease.next::<Update, ()>().await;
+                lease = self.lease(&live.event).await?;
+            }
+        };
+        tokio::select! {
+            done = task => Ok(done),
+            lost = renew => lost,
+        }
+    }
+
+    async fn lease(&self, event: &Event) -> Result<Exchange> {
+        let mut reconnects = 0;
+        loop {
+            let mut exchange = self.sandbox.start(&in_draft(event, Work::Lease)?).await?;
+            match exchange.next::<Update, ()>().await {
+                Ok(Frame::End(Err(failure))) => return Err(failure),
+                Ok(_) => return Ok(exchange),
+                Err(_) if reconnects < MAX_RECONNECTS => reconnects += 1,
+                Err(broken) => return Err(broken),
+            }
+        }
     }
 
     /// Resolves when the effect no longer waits for its owner. Meanwhile it holds no channel.
     pub async fn answered(&self, event: &Event, effect: &str, approval: &str) -> Result<()> {
-        let answered = || async {
-            Ok((!self.request::<bool>(event, Action::Waits { effect: effect.into() }).await?).then_some(()))
-        };
+        let waits = request(event, Action::Waits { effect: effect.into() });
+        let answered = || async { Ok((!self.sandbox.call_repeatable::<bool>(&waits).await?).then_some(())) };
         self.hints.until(approval, answered).await
     }
 
-    /// Takes back the prompt of an effect that no turn will come back for. If that fails, approving it does nothing.
+    /// Ends an effect that no turn will come back for, with those that are named after it, and takes back their
+    /// prompts. If that fails, approving one does nothing.
     pub fn abandon(&self, event: &Event, effect: String) {
-        let (sandbox, request) =
-            (self.sandbox.clone(), Request { owner: event.owner.clone(), action: Action::Abandon { effect } });
-        tokio::spawn(async move { sandbox.call_repeatable::<()>(&request).await });
+        let (sandbox, abandon) = (self.sandbox.clone(), request(event, Action::Abandon { effect }));
+        tokio::spawn(async move { sandbox.call_repeatable::<()>(&abandon).await });
     }
 }

@@ -3,18 +3,16 @@
 use serde::de::DeserializeOwned;
 
 use super::{
-    Orchestrator,
+    agent::Scope,
     event::Event,
-    journal::{Journal, Step},
-    protocols::Bundle,
+    journal::{self, Journal, Step},
     tools::{Action, Performed, Tool},
-    turns::Live,
 };
 use crate::{
     bus::{
         chat::Update,
         model::{Call, ToolResult},
-        sandbox,
+        work::Work,
     },
     failure::{Kind, Result},
     store::Store,
@@ -22,55 +20,97 @@ use crate::{
 };
 
 pub struct Gate<'a> {
-    pub orchestrator: &'a Orchestrator,
+    pub scope: Scope<'a>,
     /// The tools attached to the running profile.
     pub tools: Vec<&'static Tool>,
-    pub bundle: &'a Bundle,
-    pub live: &'a Live,
+    /// Whether that is the profile which answers the person.
+    pub speaks: bool,
 }
 
 /// Leave to perform one call. Only the gate makes one, and it is all that a tool knows of the world.
 pub struct Permit<'a> {
-    orchestrator: &'a Orchestrator,
-    event: &'a Event,
+    scope: Scope<'a>,
     effect: String,
+    /// Where in the journal the call was let through.
+    pub lane: i64,
+    pub place: usize,
+    /// An earlier call of the same reply has failed.
+    pub follows_a_failure: bool,
 }
 
-impl Permit<'_> {
+impl<'a> Permit<'a> {
     pub fn store(&self) -> &Store {
-        &self.orchestrator.store
-    }
-
-    /// Has the sandbox broker perform this call's one effect, for the event's owner.
-    pub async fn sandbox<T: DeserializeOwned>(&self, action: impl FnOnce(String) -> sandbox::Action) -> Result<T> {
-        self.orchestrator.effects.request(self.event, action(self.effect.clone())).await
+        &self.scope.orchestrator.store
     }
 
     /// Whom the call acts for. No argument of the model's can change it.
     pub fn event(&self) -> &Event {
-        self.event
+        &self.scope.live.event
+    }
+
+    /// The id of this call's effect, which is the same each time that it is performed.
+    pub fn effect(&self) -> String {
+        self.effect.clone()
+    }
+
+    /// Has the sandbox broker work in the draft of the event's session.
+    pub async fn work<T: DeserializeOwned>(&self, work: Work) -> Result<T> {
+        self.scope.orchestrator.effects.work(self.scope.live, work).await
+    }
+
+    /// For a worker, whose sessions run under the same protocols and pass this same gate.
+    pub fn scope(&self) -> Scope<'a> {
+        self.scope
     }
 }
 
 impl Gate<'_> {
-    /// Journals a result for `call`, or that it is parked. A refusal is a result too: the model reads it and may try something else.
-    pub async fn pass(&self, call: &Call, effect: Option<String>, journal: &mut Journal) -> Result<()> {
-        if effect.is_none() {
-            self.live.show(Update::Tool { name: text::one_line(&call.name, 64) });
+    /// Journals a result for `call`, or that it is parked. A refusal is a result too: the model reads it and may try
+    /// something else.
+    pub async fn pass(&self, call: &Call, resumed: Option<String>, journal: &mut Journal) -> Result<()> {
+        let (Scope { orchestrator, live, .. }, checked) = (self.scope, self.check(call));
+        let name = text::one_line(&call.name, 64);
+        match (&checked, self.speaks) {
+            _ if resumed.is_some() => {}
+            (_, true) => live.show(Update::Tool { name }),
+            (Ok(action), false) => live.show(Update::Progress {
+                stage: "tool".into(),
+                text: text::one_line(&format!("{name} {}", action.subject()), 160),
+            }),
+            (Err(_), false) => live.show(Update::Progress { stage: "tool".into(), text: format!("{name}, refused") }),
         }
-        let Self { orchestrator, live: Live { event, .. }, .. } = self;
-        let outcome = match self.check(call) {
+        let outcome = match checked {
             Ok(action) => {
-                let id = effect.clone().unwrap_or_else(|| format!("{}.{}", event.id, journal.steps().len()));
-                if effect.is_none() {
-                    journal.commit(Step::Calling { effect: id.clone() }).await?;
+                let effect = resumed.clone().unwrap_or_else(|| journal.next_effect());
+                if resumed.is_none() {
+                    journal.commit(Step::Calling { effect: effect.clone() }).await?;
                 }
-                match action.perform(Permit { orchestrator, event, effect: id.clone() }).await {
-                    Ok(Performed::Parked { approval }) => return journal.commit(Step::Parked { approval }).await,
+                let place =
+                    journal.steps().iter().rposition(|step| matches!(**step, Step::Calling { .. })).unwrap_or(0);
+                let follows_a_failure = journal::rounds(journal.steps())
+                    .last()
+                    .is_some_and(|round| round.results.iter().any(|(_, result)| result.failed));
+                match action
+                    .perform(Permit {
+                        scope: self.scope,
+                        effect: effect.clone(),
+                        lane: journal.lane,
+                        place,
+                        follows_a_failure,
+                    })
+                    .await
+                {
+                    Ok(Performed::Parked { approval, effect }) => {
+                        return journal.commit(Step::Parked { approval, effect }).await;
+                    }
                     Ok(Performed::Done(content)) => Ok(content),
+                    Ok(Performed::Recorded(step, content)) => {
+                        journal.note(*step);
+                        Ok(content)
+                    }
                     Err(failure) => {
                         if failure.kind == Kind::Unavailable {
-                            orchestrator.effects.abandon(event, id);
+                            orchestrator.effects.abandon(&live.event, effect);
                         }
                         Err(failure.message)
                     }
@@ -78,7 +118,7 @@ impl Gate<'_> {
             }
             Err(refusal) => {
                 // It was let through before, and the protocols have changed since.
-                effect.into_iter().for_each(|effect| orchestrator.effects.abandon(event, effect));
+                resumed.into_iter().for_each(|effect| orchestrator.effects.abandon(&live.event, effect));
                 Err(format!("not run: {refusal}"))
             }
         };
@@ -89,7 +129,8 @@ impl Gate<'_> {
 
     fn check(&self, call: &Call) -> Result<Box<dyn Action>, String> {
         let Some(tool) = self.tools.iter().find(|tool| tool.name == call.name) else {
-            let allowed = self.tools.iter().map(|tool| tool.name).filter(|name| self.bundle.denies(name).is_none());
+            let allowed =
+                self.tools.iter().map(|tool| tool.name).filter(|name| self.scope.bundle.denies(name).is_none());
             let allowed: Vec<_> = allowed.collect();
             return Err(format!(
                 "you have no tool {:?}. Your tools: [{}]",
@@ -101,9 +142,11 @@ impl Gate<'_> {
             return Err("the arguments were cut off by the output limit. Make the call again, shorter".into());
         }
         let action = tool.parse(&call.arguments)?;
-        match self.bundle.denies(tool.name) {
-            Some(protocol) => Err(format!("the protocol `{protocol}` forbids this tool")),
-            None => Ok(action),
+        let bundle = self.scope.bundle;
+        match (bundle.denies(tool.name), action.worker().and_then(|worker| bundle.denies_worker(worker))) {
+            (Some(protocol), _) => Err(format!("the protocol `{protocol}` forbids this tool")),
+            (_, Some(protocol)) => Err(format!("the protocol `{protocol}` forbids this worker")),
+            (None, None) => Ok(action),
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::{
 
 const NO_RESULT: &str = "The turn was interrupted, and this call has no result. Whether it took effect is unknown.";
 const PARKED: &str = "This call waits for the person's approval, and goes on by itself when they answer.";
+const NUDGE: &str = "Only tool calls count here. Do what is left with your tools, and then call submit.";
 /// What a provider adds to each message, call and result.
 pub const OVERHEAD_BYTES: usize = 16;
 
@@ -26,6 +27,8 @@ pub const OVERHEAD_BYTES: usize = 16;
 pub struct History {
     pub summary: Option<Arc<str>>,
     pub entries: Vec<Entry>,
+    /// The lane of the journals that it is folded from.
+    pub lane: i64,
 }
 
 /// The unit that compaction keeps or replaces.
@@ -38,6 +41,11 @@ pub struct Entry {
 }
 
 impl History {
+    /// A child session has no past.
+    pub fn of_lane(lane: i64) -> Self {
+        Self { lane, ..Self::default() }
+    }
+
     /// All that came before `event` in its session. Only the turns since the last compaction are read.
     pub fn load(db: &Connection, event: &Event) -> Result<Self> {
         let mut query = db.prepare_cached(select_events!("WHERE session = ? AND seq < ? ORDER BY seq DESC"))?;
@@ -80,6 +88,9 @@ impl History {
             add(round.place as i64, &|| {
                 (round_message(round, ended), round.results.iter().map(|(place, _)| *place).collect())
             });
+            if matches!(steps.get(round.place + 1).map(|step| &**step), Some(Step::Nudged)) {
+                add(round.place as i64 + 1, &|| (Message::User(NUDGE.into()), Vec::new()));
+            }
         }
         // Speakers must take turns, and the model should know that the person got no answer.
         if let Some(status) = ended.filter(|&status| status != Status::Completed) {

@@ -5,6 +5,7 @@
 
 mod admission;
 mod agent;
+mod coding;
 mod context;
 mod effects;
 mod event;

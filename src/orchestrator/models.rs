@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Orchestrator, context::BYTES_PER_TOKEN, event::Event, profile::Profile, protocols::Bundle, turns::Live};
+use super::{Orchestrator, agent::Scope, context::BYTES_PER_TOKEN, event::Event, profile::Profile, turns::Live};
 use crate::{
     bus::{
         channel::Frame,
         chat::Update,
         model::{Completion, Message, Request, ToolSpec},
     },
-    failure::Result,
+    failure::{Kind, Result},
 };
 
 /// How often a call is made again because egress went away during it.
@@ -30,13 +30,16 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(
-        orchestrator: &'a Orchestrator,
+        Scope { orchestrator, live, bundle }: Scope<'a>,
         profile: &'static Profile,
-        event: &'a Event,
-        bundle: &Bundle,
         house_rules: &str,
     ) -> Result<Self> {
+        let event = &*live.event;
         let (_, card) = orchestrator.models.chain(profile.name)?[0];
+        if !card.tools && !profile.speaks && !profile.tools(event).is_empty() {
+            return Err(Kind::Failed
+                .because(format_args!("the card of the profile {} has `tools = false`", profile.name.title())));
+        }
         let system = profile.system_prompt(bundle, house_rules, event);
         let offered = profile.tools(event).into_iter().filter(|tool| card.tools && bundle.denies(tool.name).is_none());
         let (tools, sizes): (Vec<_>, Vec<usize>) = offered.map(|tool| tool.spec()).unzip();

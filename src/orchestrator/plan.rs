@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::journal::{self, Outcome, Round, Step};
+use super::{
+    journal::{self, Outcome, Round, Step},
+    tools::SUBMIT,
+};
 use crate::{
     bus::{
         chat::Status,
@@ -29,29 +32,39 @@ pub enum Next {
         call: Call,
         effect: Option<String>,
     },
+    Nudge,
     Park,
     End(Outcome),
 }
 
-pub fn next(steps: &[Arc<Step>], max_steps: u32) -> Next {
+/// With `must_submit`, a session is to end with a typed result, and is told so once.
+pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
     let end = |status, text: String| Next::End(Outcome { status, text });
     if journal::parked_on(steps).is_some() {
         return Next::Park;
+    }
+    if steps.iter().any(|step| matches!(**step, Step::Submitted(_))) {
+        return end(Status::Completed, String::new());
     }
     let rounds = journal::rounds(steps);
     if let Some(last) = rounds.last() {
         if last.completion.stop == Stop::Filtered {
             return end(Status::Blocked, "The model's provider refused to answer.".into());
         }
-        if last.completion.reply.calls().next().is_none() {
-            return end(Status::Completed, last.completion.reply.text());
+        let nudged = steps.iter().rposition(|step| matches!(**step, Step::Nudged));
+        if last.completion.reply.calls().next().is_none() && nudged < Some(last.place) {
+            let may_nudge = must_submit && nudged.is_none() && rounds.len() < max_steps as usize;
+            return if may_nudge { Next::Nudge } else { end(Status::Completed, last.completion.reply.text()) };
         }
     }
 
     let unproductive = steps.iter().rev().take_while(|step| {
         !matches!(***step, Step::Replied(_) | Step::Result(_) | Step::Compacted { .. } | Step::Woken)
     });
-    if unproductive.filter(|step| matches!(***step, Step::Resumed)).count() > MAX_RESUMES {
+    let restarts: Vec<_> = unproductive
+        .filter_map(|step| if let Step::Resumed { worked } = **step { Some(worked) } else { None })
+        .collect();
+    if restarts.get(MAX_RESUMES).is_some_and(|worked| *worked == restarts[0]) {
         return end(
             Status::Error,
             format!("The services restarted more than {MAX_RESUMES} times during this turn, so it was given up."),
@@ -60,7 +73,7 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32) -> Next {
     if let Some(call) = rounds.last().and_then(|last| last.completion.reply.calls().nth(last.results.len())) {
         let effect = journal::open_effect(steps);
         // No step is left in which the model could read the result.
-        if effect.is_none() && rounds.len() >= max_steps as usize {
+        if effect.is_none() && call.name != SUBMIT && rounds.len() >= max_steps as usize {
             return end(Status::Blocked, format!("Stopped: the turn reached its limit of {max_steps} steps."));
         }
         return Next::Call { call: call.clone(), effect };
@@ -116,7 +129,7 @@ pub mod tests {
     }
 
     fn after(steps: impl IntoIterator<Item = Step>) -> Next {
-        next(&steps.into_iter().map(Arc::new).collect::<Vec<_>>(), 50)
+        next(&steps.into_iter().map(Arc::new).collect::<Vec<_>>(), 50, false)
     }
 
     fn after_rounds(rounds: &[(&str, &str)]) -> Next {
@@ -135,7 +148,7 @@ pub mod tests {
     fn a_call_that_was_under_way_resumes_with_its_effect_id_and_the_next_gets_none() {
         let begun =
             || [replied(vec![Part::Call(call("1")), Part::Call(call("2"))]), Step::Calling { effect: "e".into() }];
-        let resumed = begun().into_iter().chain([Step::Resumed, Step::Protocols(vec![])]);
+        let resumed = begun().into_iter().chain([Step::Resumed { worked: 0 }, Step::Protocols(vec![])]);
         assert_eq!(after(resumed), Next::Call { call: call("1"), effect: Some("e".into()) });
         assert_eq!(after(begun().into_iter().chain([result("done")])), Next::Call { call: call("2"), effect: None });
     }
@@ -155,9 +168,11 @@ pub mod tests {
 
     #[test]
     fn a_turn_that_only_ever_restarts_is_given_up() {
-        let restarts =
-            |count| std::iter::repeat_with(|| [Step::Resumed, Step::Protocols(vec![])]).take(count).flatten();
+        let restarts = |count| {
+            std::iter::repeat_with(|| [Step::Resumed { worked: 0 }, Step::Protocols(vec![])]).take(count).flatten()
+        };
         assert_eq!(after(restarts(MAX_RESUMES)), Next::AskModel);
+        assert_eq!(after((0..99).map(|worked| Step::Resumed { worked })), Next::AskModel);
         assert_eq!(ended(after(restarts(MAX_RESUMES + 1))), Some(Status::Error));
     }
 }

@@ -33,7 +33,7 @@ pub static ORCHESTRATOR: Profile = Profile {
     instructions: include_str!("prompts/orchestrator.md"),
     speaks: true,
     tools: &[&tools::SEARCH_CONVERSATIONS, &tools::READ_MORE],
-    project_tools: &[&tools::LAND_DRAFT],
+    project_tools: &[&tools::DELEGATE, &tools::LAND_DRAFT],
     max_steps: 25,
 };
 
@@ -45,6 +45,42 @@ pub static COMPACTION: Profile = Profile {
     project_tools: &[],
     max_steps: 1,
 };
+
+/// The Coding Worker's profiles. Only its lead runs them, and no request can name one.
+const fn coding(
+    name: ProfileName,
+    instructions: &'static str,
+    tools: &'static [&'static Tool],
+    max_steps: u32,
+) -> Profile {
+    Profile { name, instructions, speaks: false, tools, project_tools: &[], max_steps }
+}
+
+/// The tools that only read, and then the given ones.
+macro_rules! reading_and {
+    ($($tool:ident),*) => {
+        &[&tools::LIST_FILES, &tools::READ_FILE, &tools::SEARCH, &tools::SYMBOLS, &tools::GIT, &tools::READ_MORE, $(&tools::$tool),*]
+    };
+}
+
+pub static TRIAGE: Profile =
+    coding(ProfileName::Triage, include_str!("prompts/triage.md"), reading_and!(SUBMIT_TRIAGE), 25);
+pub static IMPLEMENTER: Profile = coding(
+    ProfileName::Implementer,
+    include_str!("prompts/implementer.md"),
+    reading_and!(EDIT_FILE, EDIT_FILES, WRITE_FILE, SHELL, REMEMBER, SUBMIT_REPORT),
+    100,
+);
+pub static TEST_DEBUG: Profile = coding(
+    ProfileName::TestDebug,
+    include_str!("prompts/test-debug.md"),
+    reading_and!(EDIT_FILE, EDIT_FILES, WRITE_FILE, SHELL, REMEMBER, SUBMIT_DIAGNOSIS),
+    50,
+);
+pub static CODE_REVIEW: Profile =
+    coding(ProfileName::CodeReview, include_str!("prompts/code-review.md"), reading_and!(SUBMIT_REVIEW), 20);
+pub static GITHUB: Profile =
+    coding(ProfileName::Github, include_str!("prompts/github.md"), &[&tools::SUBMIT_PUBLICATION], 4);
 
 /// `instructions.md`, read for each turn so that an edit applies at once. One that cannot be read stops the turn.
 pub fn house_rules(file: &Path) -> Result<String> {
@@ -66,6 +102,11 @@ impl Profile {
             }
         };
         if self.speaks {
+            let project = event
+                .project
+                .as_ref()
+                .map(|slug| format!("This is about their project `{slug}`. {}", include_str!("prompts/project.md")));
+            section("The project", &project.unwrap_or_default());
             section("House rules", house_rules);
         }
         let rules: Vec<_> = bundle.rules().map(|rule| format!("- {}", rule.trim())).collect();

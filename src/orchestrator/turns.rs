@@ -17,7 +17,6 @@ use super::{
     Orchestrator, agent,
     event::Event,
     journal::{self, Journal, Outcome, Step},
-    profile,
 };
 use crate::{
     bus::chat::{Status, Turn, Update},
@@ -141,13 +140,12 @@ impl Ticket {
     }
 
     /// Waits for the owner's answer, with the session free for other turns.
-    async fn park(&self, journal: &Journal, approval: &str) -> Result<()> {
+    async fn park(&self, journal: &Journal, approval: &str, effect: &str) -> Result<()> {
         let Self { orchestrator, live } = self;
         self.move_to(Place::Parked);
         live.show(Update::Approval { approval_id: approval.into() });
         live.ending.send_replace(Some(Ok(journal::turn(&live.event, journal.steps(), None))));
-        let effect = journal::open_effect(journal.steps()).unwrap_or_default();
-        orchestrator.effects.answered(&live.event, &effect, approval).await?;
+        orchestrator.effects.answered(&live.event, effect, approval).await?;
         live.ending.send_replace(None);
         live.show(Update::Resumed);
         self.move_to(Place::Last);
@@ -160,33 +158,41 @@ impl Ticket {
         let seq = event.seq;
         let stored =
             if start == Start::Resumed { store.run(move |db| journal::read(db, seq)).await } else { Ok(Vec::new()) };
-        let mut journal = Journal::new(store.clone(), event.clone(), stored.clone().unwrap_or_default());
+        let mut journal = Journal::new(store.clone(), event.clone(), 0, stored.clone().unwrap_or_default());
         let mut past = None;
         let work = async {
             stored?;
-            let mut mark = (start == Start::Resumed).then_some(Step::Resumed);
+            let mut mark = match start {
+                Start::Resumed => Some(Step::Resumed { worked: store.run(move |db| journal::worked(db, seq)).await? }),
+                Start::Fresh => None,
+            };
             loop {
-                if let Some(approval) = journal::parked_on(journal.steps()) {
+                if let Some((approval, effect)) = journal::parked_on(journal.steps()) {
                     (past, mark) = (None, Some(Step::Woken));
-                    self.park(&journal, approval).await?;
+                    self.park(&journal, approval, effect).await?;
                 }
                 self.first_in_line().await;
                 if let Some(mark) = mark.take() {
                     journal.commit(mark).await?;
                 }
                 // Each run loads the protocols, so a turn that wakes is under those of that moment.
-                if let Some(outcome) =
-                    agent::run(orchestrator, &profile::ORCHESTRATOR, live, &mut journal, &mut past).await?
-                {
+                if let Some(outcome) = agent::turn(orchestrator, live, &mut journal, &mut past).await? {
                     return Ok::<_, Failure>(outcome);
                 }
             }
         };
-        let outcome = tokio::select! {
+        let mut outcome = tokio::select! {
             biased;
             () = live.cancel.cancelled() => Outcome { status: Status::Cancelled, text: "The turn was cancelled.".into() },
             outcome = work => outcome.unwrap_or_else(|failure| Outcome { status: Status::Error, text: failure.message }),
         };
+
+        // Whatever the model says of a task, the person is told what the sandbox broker saw.
+        let told: String = journal::tasks(journal.steps()).map(|task| format!("\n\n{}", task.outcome)).collect();
+        if !told.is_empty() && outcome.status == Status::Completed {
+            live.show(Update::Text { text: told.clone() });
+        }
+        outcome.text += &told;
 
         // The turn keeps its place until its end is on disk, so it recovers by itself when the disk does.
         let exists = loop {

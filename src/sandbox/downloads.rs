@@ -15,7 +15,7 @@ use rusqlite::Connection;
 use tokio::sync::{OnceCell, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::{Sandbox, cell::Cell, command::Run, ledger};
+use super::{Sandbox, cell::Cell, command::Job, ledger};
 use crate::{
     bus::{
         approval::{Action, Effect, Host, Request, Standing, State},
@@ -53,13 +53,13 @@ pub struct Wants {
 }
 
 impl Wants {
-    pub fn new(run: &Run, updates: mpsc::UnboundedSender<Update>) -> Self {
-        let line = run.command.arguments.join(" ");
+    pub fn new(job: &Job, updates: mpsc::UnboundedSender<Update>) -> Self {
+        let line = job.arguments.join(" ");
         let words = line.split(|c: char| c.is_whitespace() || "\"'`;&|<>()=,".contains(c));
         Self {
-            effect: run.effect.clone(),
-            session: run.session.clone(),
-            project: run.draft.project.clone(),
+            effect: job.effect.clone(),
+            session: job.session.clone(),
+            project: job.place.project.clone(),
             named: words
                 .filter(|word| word.contains("://"))
                 .filter_map(|word| Host::of(&word.parse().ok()?).ok())

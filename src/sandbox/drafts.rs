@@ -3,10 +3,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Sandbox,
-    cell::Site,
     projects::{self, Locked},
     vault::{self, Files, Vault},
 };
@@ -26,6 +26,23 @@ pub struct Draft {
     pub name: Name,
     pub base: String,
     pub prepared: String,
+    /// Who works in it, for one that is lent to sessions.
+    pub session: Option<String>,
+    pub claimed_at: i64,
+}
+
+/// A draft, as a request names it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    pub owner: String,
+    pub project: Name,
+    pub which: Which,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Which {
+    Named(Name),
+    OfSession(String),
 }
 
 /// What to do when a draft's changes and the project's touch the same lines.
@@ -36,10 +53,12 @@ pub enum OnConflict {
 }
 
 pub fn all(db: &Connection, project: i64) -> Result<Vec<Draft>> {
-    let mut query = db.prepare_cached("SELECT id, name, base, prepared FROM drafts WHERE project = ? ORDER BY name")?;
+    let mut query = db.prepare_cached(
+        "SELECT id, name, base, prepared, session, claimed_at FROM drafts WHERE project = ? ORDER BY name",
+    )?;
     let rows = query.query_map([project], |row| {
-        let (id, name, base, prepared) = row.try_into()?;
-        Ok(Draft { id, name, base, prepared })
+        let (id, name, base, prepared, session, claimed_at) = row.try_into()?;
+        Ok(Draft { id, name, base, prepared, session, claimed_at })
     })?;
     Ok(rows.collect::<Result<_, _>>()?)
 }
@@ -58,10 +77,6 @@ impl Locked {
         self.draft_dir(name).join("home")
     }
 
-    async fn writing(&self, site: &Site, draft: &Name) -> Result<Vault> {
-        Vault::open(site, Some(&self.git_dir()), draft, Files::Write(&self.files_dir(draft))).await
-    }
-
     async fn delete_files(&self, draft: &Name) -> Result<()> {
         let _ = std::fs::remove_file(self.git_dir().join(vault::index_name(draft)));
         projects::delete_dir(&self.draft_dir(draft)).await
@@ -69,18 +84,66 @@ impl Locked {
 }
 
 impl Sandbox {
-    /// Git with the draft's files. While its task runs, a file could change just as Git notes it, and then pass for
-    /// unchanged for good. So Git then gets a copy of the index, which nothing reads again.
-    pub async fn reading(&self, locked: &Locked, draft: &Draft) -> Result<Vault> {
-        let mut index = draft.name.to_string();
+    /// The tree of the draft's files, and the Git that has it.
+    ///
+    /// While the draft's task runs, a file could change just as Git notes it, and then pass for unchanged for good. So
+    /// Git then gets a copy of the index, which nothing reads again.
+    pub async fn snapshot(&self, locked: &Locked, draft: &Draft) -> Result<(Vault, String)> {
+        let (git_dir, files) = (locked.git_dir(), locked.files_dir(&draft.name));
         if self.tasks.find(draft.id).is_some() {
-            let (from, to) = (vault::index_name(&index), vault::index_name(SCRATCH_INDEX));
-            projects::copy_file(&locked.git_dir().join(from), &locked.git_dir().join(to))?;
-            index = SCRATCH_INDEX.into();
-        } else {
-            self.tasks.stop(draft.id).await;
+            projects::copy_file(
+                &git_dir.join(vault::index_name(&draft.name)),
+                &git_dir.join(vault::index_name(SCRATCH_INDEX)),
+            )?;
+            let vault = Vault::open(&self.site, Some(&git_dir), SCRATCH_INDEX, Files::Read(&files)).await?;
+            return vault.snapshot().await.map(|tree| (vault, tree));
         }
-        Vault::open(&self.site, Some(&locked.git_dir()), &index, Files::Read(&locked.files_dir(&draft.name))).await
+        self.tasks.stop(draft.id).await;
+        let vault = Vault::open(&self.site, Some(&git_dir), &draft.name, Files::Read(&files)).await?;
+        self.tree_in(&vault, draft).await.map(|tree| (vault, tree))
+    }
+
+    /// Git that may write in the draft, whose task this ends.
+    pub async fn writing(&self, locked: &Locked, draft: &Draft) -> Result<Vault> {
+        self.tasks.stop(draft.id).await;
+        Vault::open(&self.site, Some(&locked.git_dir()), &draft.name, Files::Write(&locked.files_dir(&draft.name)))
+            .await
+    }
+
+    /// The tree of a draft in which nothing runs. Its files are looked at only if something has run since.
+    pub async fn tree_in(&self, vault: &Vault, draft: &Draft) -> Result<String> {
+        let tree = match self.tasks.take_tree(draft.id) {
+            Some(tree) => tree,
+            None => vault.snapshot().await?,
+        };
+        self.tasks.keep_tree(draft.id, tree.clone());
+        Ok(tree)
+    }
+
+    pub async fn check_out(&self, vault: &Vault, draft: &Draft, from: &str, to: String) -> Result<()> {
+        if from != to {
+            self.tasks.take_tree(draft.id);
+            vault.check_out(&[from, &to]).await?;
+            self.tasks.keep_tree(draft.id, to);
+        }
+        Ok(())
+    }
+
+    /// The draft, made or claimed if need be, once no check has it to itself.
+    pub async fn open_draft(self: &Arc<Self>, place: &Place) -> Result<(Locked, Draft)> {
+        loop {
+            let locked = self.lock(&place.owner, &place.project).await?;
+            let draft = match &place.which {
+                Which::OfSession(session) => self.claim(&locked, session).await?,
+                Which::Named(name) => match self.drafts(&locked).await?.into_iter().find(|draft| draft.name == *name) {
+                    Some(draft) => draft,
+                    None => self.make_draft(&locked, name.clone(), None).await?,
+                },
+            };
+            let Some(checks) = self.tasks.exclusion(draft.id) else { return Ok((locked, draft)) };
+            drop(locked);
+            checks.cancelled().await;
+        }
     }
 
     pub async fn drafts(&self, locked: &Locked) -> Result<Vec<Draft>> {
@@ -98,25 +161,29 @@ impl Sandbox {
         }
     }
 
-    pub async fn find_or_make_draft(&self, locked: &Locked, name: &Name) -> Result<Draft> {
-        let drafts = self.drafts(locked).await?;
-        if let Some(draft) = drafts.iter().find(|draft| draft.name == *name) {
-            return Ok(draft.clone());
-        } else if drafts.len() >= MAX_PER_PROJECT {
+    pub async fn make_draft(&self, locked: &Locked, name: Name, session: Option<String>) -> Result<Draft> {
+        if self.drafts(locked).await?.len() >= MAX_PER_PROJECT {
             return Err(Kind::Busy.because(format_args!(
                 "the project has {MAX_PER_PROJECT} drafts; use `sim-one project gc` or `discard`"
             )));
         }
         // The row comes last, so whatever is here without one is half made.
-        locked.delete_files(name).await?;
-        projects::create_dir(&locked.files_dir(name))?;
-        let (project, base, name) = (locked.project.id, locked.project.head.clone(), name.clone());
-        locked.writing(&self.site, &name).await?.check_out(&[&base]).await?;
-        let made = self.store.run(move |db| {
-            let id = db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '')")?.insert((project, &*name, &base))?;
-            Ok(Draft { id, name, base, prepared: String::new() })
-        });
-        made.await
+        locked.delete_files(&name).await?;
+        projects::create_dir(&locked.files_dir(&name))?;
+        let (project, base) = (locked.project.id, locked.project.head.clone());
+        let mut draft = Draft { id: 0, name, base, prepared: String::new(), session, claimed_at: 0 };
+        let vault = self.writing(locked, &draft).await?;
+        vault.check_out(&[&draft.base]).await?;
+        let (row, tree) = (
+            (project, draft.name.to_string(), draft.base.clone(), draft.session.clone()),
+            vault.tree(&draft.base).await?,
+        );
+        draft.id = self
+            .store
+            .run(|db| Ok(db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '', ?, 0)")?.insert(row)?))
+            .await?;
+        self.tasks.keep_tree(draft.id, tree);
+        Ok(draft)
     }
 
     /// Merges what has landed since the draft's base into its files, which ends its task. Gives the files in conflict.
@@ -125,12 +192,11 @@ impl Sandbox {
         if draft.base == head {
             return Ok(Vec::new());
         }
-        self.tasks.stop(draft.id).await;
-        let vault = locked.writing(&self.site, &draft.name).await?;
-        let files = vault.snapshot().await?;
+        let vault = self.writing(locked, draft).await?;
+        let files = self.tree_in(&vault, draft).await?;
         let merged = vault.merge(&vault.commit(&files, &[&draft.base], "The draft").await?, &head).await?;
         if merged.conflicts.is_empty() || on_conflict == OnConflict::WriteMarkers {
-            vault.check_out(&[&files, &merged.tree]).await?;
+            self.check_out(&vault, draft, &files, merged.tree).await?;
             let row = (head.clone(), draft.id);
             self.store.run(move |db| Ok(db.execute("UPDATE drafts SET base = ? WHERE id = ?", row)?)).await?;
             draft.base = head;
@@ -141,8 +207,7 @@ impl Sandbox {
     pub async fn send_changes(&self, owner: &str, which: &sandbox::Draft, caller: &mut Writer) -> Result<()> {
         let locked = self.lock(owner, &which.project).await?;
         let Some(draft) = self.find_draft(&locked, &which.name).await? else { return Ok(()) };
-        let vault = self.reading(&locked, &draft).await?;
-        let tree = vault.snapshot().await?;
+        let (vault, tree) = self.snapshot(&locked, &draft).await?;
         // A person may take their time in a pager.
         drop(locked);
         vault.send_patch(&draft.base, &tree, caller).await
@@ -159,15 +224,14 @@ impl Sandbox {
     async fn delete_draft(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<()> {
         self.tasks.forget(draft.id).await;
         let id = draft.id;
-        self.give_up(locked, "its draft was discarded", |proposal| proposal.snapshot.draft == id).await?;
+        self.give_up(locked, "its draft was discarded", |proposal| proposal.draft() == Some(id)).await?;
         self.store.run(move |db| Ok(db.execute("DELETE FROM drafts WHERE id = ?", [id])?)).await?;
         locked.delete_files(&draft.name).await
     }
 
     /// The tree of its files, if that is not its base's.
     pub async fn unlanded(&self, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
-        let vault = self.reading(locked, draft).await?;
-        let tree = vault.snapshot().await?;
+        let (vault, tree) = self.snapshot(locked, draft).await?;
         Ok((tree != vault.tree(&draft.base).await?).then_some(tree))
     }
 
@@ -179,7 +243,7 @@ impl Sandbox {
         projects::delete_dir(&locked.home_dir(&draft.name)).await?;
         let tree = self.unlanded(locked, draft).await?;
         match tree {
-            Some(_) => locked.writing(&self.site, &draft.name).await?.clean().await?,
+            Some(_) => self.writing(locked, draft).await?.clean().await?,
             None => self.delete_draft(locked, draft).await?,
         }
         Ok(tree)

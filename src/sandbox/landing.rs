@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Sandbox,
-    drafts::OnConflict,
+    drafts::{OnConflict, Which},
     projects::{self, Locked},
-    proposals::{Proposal, Proposed, Wish},
+    proposals::{Proposal, Proposed, What, Wish},
     vault::{self, Vault},
 };
 use crate::{
     bus::{
         approval::{self, Action, Effect},
-        sandbox::Landing,
+        sandbox::{DEFAULT_DRAFT, Landing},
     },
     failure::{Kind, Result},
     name::Name,
@@ -35,10 +35,14 @@ pub fn is_stale(locked: &Locked, proposal: &Proposal) -> bool {
     matches!(&proposal.action, Action::Land(landing) if landing.base != locked.project.head)
 }
 
-pub fn perform(db: &Connection, project: i64, Proposal { snapshot, action, .. }: &Proposal) -> Result<Landing> {
-    let Action::Land(approval::Landing { base, commit, files, .. }) = action else {
-        return Err(Kind::Failed.because("it is not a landing"));
-    };
+pub fn perform(
+    db: &Connection,
+    project: i64,
+    action: &approval::Landing,
+    snapshot: &Snapshot,
+    session: &str,
+) -> Result<Landing> {
+    let approval::Landing { base, commit, files, checks, .. } = action;
     projects::move_head(db, project, base, commit)?;
     db.execute(
         "UPDATE drafts SET base = ? WHERE id = ? AND base = ?",
@@ -46,49 +50,85 @@ pub fn perform(db: &Connection, project: i64, Proposal { snapshot, action, .. }:
     )?;
     let paths: Vec<_> = files.iter().map(|file| &*file.path).collect();
     let summary = text::one_line(&paths.join(", "), 200);
-    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?)", (project, base, commit, summary))?;
-    Ok(Landing::Landed { commit: commit.clone(), files: files.len() })
-}
-
-/// The action of making `commit` the project.
-async fn propose(locked: &Locked, vault: &Vault, wish: Wish, snapshot: Snapshot, commit: String) -> Result<Proposed> {
-    let base = locked.project.head.clone();
-    let (files, diff) = vault.show(&base, &commit).await?;
-    if files.is_empty() {
-        return Ok(Proposed::Outcome(Landing::Unchanged));
-    } else if diff.contains(&format!("\n+>>>>>>> {}", vault::THEIRS)) {
-        return Err(Kind::Conflict.because("the draft still has conflict markers; `sim-one project diff` shows them"));
-    }
-    let asked_as = Effect { owner: wish.effect.owner.clone(), id: format!("{} on {base}", wish.effect.id) };
-    let (project, draft) = (locked.project.slug.clone(), snapshot.name.clone());
-    let action = Action::Land(approval::Landing { project, draft, base, commit, files, diff });
-    Ok(Proposed::Action(Box::new(Proposal { wish, asked_as, snapshot, action })))
+    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?, 0)", (project, base, commit, summary, session))?;
+    Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone() })
 }
 
 impl Sandbox {
-    pub async fn propose_landing(self: &Arc<Self>, locked: &Locked, wish: &Wish) -> Result<Proposed> {
-        let Some(mut draft) = self.find_draft(locked, &wish.draft.name).await? else {
+    /// The action of making `commit` the project.
+    async fn offer(
+        &self,
+        locked: &Locked,
+        vault: &Vault,
+        wish: Wish,
+        snapshot: Snapshot,
+        commit: String,
+    ) -> Result<Proposed> {
+        let base = locked.project.head.clone();
+        let (files, diff) = vault.show(&base, &commit).await?;
+        if files.is_empty() {
             return Ok(Proposed::Outcome(Landing::Unchanged));
+        } else if diff.contains(&format!("\n+>>>>>>> {}", vault::THEIRS)) {
+            return Err(
+                Kind::Conflict.because("the draft still has conflict markers; `sim-one project diff` shows them")
+            );
+        }
+        let asked_as = Effect { owner: wish.effect.owner.clone(), id: format!("{} on {base}", wish.effect.id) };
+        let (project, draft) = (locked.project.slug.clone(), snapshot.name.clone());
+        let checks = self.checks_of(&locked.project, &vault.tree(&commit).await?).await?;
+        let action = Action::Land(approval::Landing { project, draft, base, commit, files, diff, checks });
+        Ok(Proposed::Action(Box::new(Proposal {
+            wish,
+            asked_as,
+            snapshot: Some(snapshot),
+            landings: Vec::new(),
+            action,
+        })))
+    }
+
+    pub async fn propose_landing(
+        self: &Arc<Self>,
+        locked: &Locked,
+        wish: &Wish,
+        checked: Option<&str>,
+    ) -> Result<Proposed> {
+        let draft = match &wish.place.which {
+            Which::OfSession(session) if checked.is_some() || self.has_worked(locked, session).await? => {
+                Some(self.claim(locked, session).await?)
+            }
+            Which::OfSession(_) => self.find_draft(locked, &DEFAULT_DRAFT.parse()?).await?,
+            Which::Named(name) => self.find_draft(locked, name).await?,
         };
-        let replaced = |earlier: &Proposal| earlier.snapshot.draft == draft.id && earlier.wish.by_person;
+        let Some(mut draft) = draft else { return Ok(Proposed::Outcome(Landing::Unchanged)) };
+        if self.tasks.exclusion(draft.id).is_some() {
+            return Err(Kind::Busy.because("the draft's checks are running"));
+        } else if checked.is_some() {
+            self.tasks.stop(draft.id).await;
+        }
+        let replaced = |earlier: &Proposal| earlier.draft() == Some(draft.id) && earlier.wish.by_person;
         self.give_up(locked, "a later request to land this draft replaced it", replaced).await?;
         let conflicts = self.catch_up(locked, &mut draft, OnConflict::WriteMarkers).await?;
-        if !conflicts.is_empty() {
-            return Err(Kind::Conflict.because(format_args!(
-                "the project and the draft both changed {}. Resolve the conflicts in the draft, and land again: text has \
+        let (vault, tree) = self.snapshot(locked, &draft).await?;
+        if checked.is_some_and(|checked| checked != tree || !conflicts.is_empty()) {
+            return Ok(Proposed::Outcome(Landing::Changed { conflicts }));
+        } else if !conflicts.is_empty() {
+            return Err(Kind::Conflict.because(format_args!( "the project and the draft both changed {}. Resolve the conflicts in the draft, and land again: text has \
                  markers, and a binary file, or one that only one side deleted, was kept as it is",
                 text::one_line(&conflicts.join(", "), 1000)
             )));
         }
-        let vault = self.reading(locked, &draft).await?;
-        let commit =
-            vault.commit(&vault.snapshot().await?, &[&draft.base], &format!("Land the draft {}", draft.name)).await?;
+
+        let commit = vault.commit(&tree, &[&draft.base], &format!("Land the draft {}", draft.name)).await?;
         let snapshot = Snapshot { draft: draft.id, name: draft.name, base: draft.base, commit: commit.clone() };
-        propose(locked, &vault, wish.clone(), snapshot, commit).await
+        self.offer(locked, &vault, wish.clone(), snapshot, commit).await
     }
 
     /// The snapshot on top of what has landed since. Whatever was done in the draft meanwhile stays out.
     pub async fn propose_merged(&self, locked: &Locked, Proposal { wish, snapshot, .. }: Proposal) -> Result<Proposed> {
+        let (What::Land { tree: None }, Some(snapshot)) = (&wish.what, snapshot) else {
+            // Its checks say nothing of the merged files.
+            return Ok(Proposed::Outcome(Landing::Changed { conflicts: Vec::new() }));
+        };
         let (vault, head) = (locked.vault(&self.site).await?, &locked.project.head);
         let merged = vault.merge(&snapshot.commit, head).await?;
         if !merged.conflicts.is_empty() {
@@ -98,7 +138,7 @@ impl Sandbox {
         }
         let commit =
             vault.commit(&merged.tree, &[head, &snapshot.commit], &format!("Land the draft {}", snapshot.name)).await?;
-        propose(locked, &vault, wish, snapshot, commit).await
+        self.offer(locked, &vault, wish, snapshot, commit).await
     }
 
     /// Takes the last landing out again, by a further commit, and gives the files that it had changed.

@@ -40,13 +40,17 @@ pub fn start<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8
     }
 }
 
-/// Takes an id, so that an outcome can be stored for an effect that has not started, and now never will.
-pub fn reserve(db: &Connection, effect: &Effect) -> Result<()> {
+/// Takes an id, so that an outcome can be stored for an effect that has not started, and now never will. Gives the
+/// effect, and those named after it, as far as they are open.
+pub fn reserve(db: &Connection, effect: &Effect) -> Result<Vec<Effect>> {
     db.execute(
         "INSERT OR IGNORE INTO effects VALUES (?, ?, x'', ?, NULL)",
         (&effect.owner, &effect.id, Millis::now()),
     )?;
-    Ok(())
+    let mut open = db.prepare("SELECT id FROM effects WHERE owner = ?1 AND outcome IS NULL AND (id = ?2 OR (id > ?2 || '.' AND id < ?2 || '/'))")?;
+    let open =
+        open.query_map((&effect.owner, &effect.id), |row| Ok(Effect { owner: effect.owner.clone(), id: row.get(0)? }))?;
+    Ok(open.collect::<Result<_, _>>()?)
 }
 
 pub fn must_be_open(db: &Connection, effect: &Effect) -> Result<()> {

@@ -1,13 +1,16 @@
 //! What only a person does with a project: add it, set it up, take its files, and clear it away.
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rusqlite::Connection;
 
 use super::{
     Sandbox,
     cell::space,
-    downloads, ledger,
-    projects::{self, Locked},
-    proposals, toolchains,
+    downloads, ledger, projects, proposals, toolchains,
     vault::{Files, Vault},
 };
 use crate::{
@@ -22,10 +25,61 @@ use crate::{
     text,
 };
 
+const COPIES_LOCK: &str = "copied toolchains";
+
+async fn size(dir: PathBuf) -> u64 {
+    tokio::task::spawn_blocking(move || space::measure(&dir).0).await.unwrap_or(0)
+}
+
+/// The Git objects that the project's rows name, beyond the history of others among them.
+fn named_objects(db: &Connection, project: i64) -> Result<Vec<String>> {
+    let mut query = db.prepare(
+        "SELECT head FROM projects WHERE id = ?1 UNION SELECT checkout ->> 'head' FROM projects WHERE id = ?1
+         UNION SELECT tree FROM shelves WHERE project = ?1 UNION SELECT tip FROM branches WHERE project = ?1",
+    )?;
+    Ok(query
+        .query_map([project], |row| row.get::<_, Option<String>>(0))?
+        .filter_map(Result::transpose)
+        .collect::<Result<_, _>>()?)
+}
+
 impl Sandbox {
+    pub async fn copy_toolchain(&self, owner: &str, toolchain: &Path, stream: &mut Reader) -> Result<()> {
+        let _lock = self.locks.take(owner, COPIES_LOCK).await;
+        let dir = toolchains::copy_dir(&self.site, owner, toolchain)?;
+        let partial = dir.with_extension("partial");
+        projects::delete_dir(&partial).await?;
+        projects::create_dir(&partial)?;
+        Vault::open(&self.site, None, "", Files::Write(&partial)).await?.unpack(stream).await?;
+        projects::delete_dir(&dir).await?;
+        let keep = move || {
+            rustix::fs::syncfs(std::fs::File::open(&partial)?)?;
+            std::fs::rename(partial, dir)
+        };
+        let kept = tokio::task::spawn_blocking(keep).await.map_err(std::io::Error::other).flatten();
+        kept.map_err(|error| Kind::Failed.because(format_args!("cannot keep the copy: {error}")))
+    }
+
+    /// Deletes the copies that none of the owner's projects uses, and gives their size.
+    async fn collect_copies(&self, owner: &str) -> Result<u64> {
+        let (_lock, mut freed) = (self.locks.take(owner, COPIES_LOCK).await, 0);
+        let used = self.list(owner.into()).await?.into_iter().flat_map(|project| project.settings.copied_toolchains);
+        let used =
+            used.map(|toolchain| toolchains::copy_dir(&self.site, owner, &toolchain)).collect::<Result<Vec<_>>>()?;
+        for copy in
+            toolchains::copies_dir(&self.site, owner).read_dir().into_iter().flatten().flatten().map(|copy| copy.path())
+        {
+            if !used.contains(&copy) {
+                freed += size(copy.clone()).await;
+                projects::delete_dir(&copy).await?;
+            }
+        }
+        Ok(freed)
+    }
+
     pub async fn add(&self, owner: String, new: NewProject, stream: &mut Reader) -> Result<Project> {
-        let NewProject { slug, source, repository, history, ignored, settings } = new;
-        let settings = toolchains::checked(&self.site, settings)?;
+        let NewProject { slug, source, repository, checkout, history, ignored, settings } = new;
+        let settings = toolchains::checked(&self.site, &owner, settings)?;
         let _lock = self.locks.take(&owner, &slug).await;
         let key = (owner.clone(), slug.clone());
         if self.store.run(move |db| projects::find(db, &key.0, &key.1)).await?.is_some() {
@@ -41,10 +95,9 @@ impl Sandbox {
             projects::create_dir(&git_dir)?;
             projects::create_dir(&git_dir.join("info"))?;
             projects::create_file(&git_dir.join("info/exclude"), &ignored)?;
-            if let Some(history) = history.as_ref().filter(|history| !history.shallow.is_empty()) {
-                projects::create_file(&git_dir.join("shallow"), &history.shallow)?;
-            }
-            Vault::open(&self.site, Some(&git_dir), "", Files::None).await?.import(history.as_ref(), stream).await
+            let vault = Vault::open(&self.site, Some(&git_dir), "", Files::None).await?;
+            vault.create().await?;
+            vault.import(None, true, history.as_ref(), stream).await
         };
         let first = match import.await {
             Ok(first) => first,
@@ -52,8 +105,8 @@ impl Sandbox {
         };
         let added = self.store.run(move |db| {
             downloads::remember(db, &owner, &settings.registries.companions)?;
-            let row = (&owner, &*slug, repository, source, Json(settings), first);
-            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6)", row)?;
+            let row = (&owner, &*slug, repository, source, Json(settings), first, Json(checkout));
+            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)", row)?;
             projects::find(db, &owner, &slug)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?.describe(db)
         });
         added.await
@@ -66,8 +119,8 @@ impl Sandbox {
     }
 
     pub async fn set(&self, owner: &str, slug: &Name, settings: Settings) -> Result<Project> {
-        let Locked { mut project, .. } = self.lock(owner, slug).await?;
-        project.settings = toolchains::checked(&self.site, settings)?;
+        let mut project = self.lock(owner, slug).await?.into_project();
+        project.settings = toolchains::checked(&self.site, owner, settings)?;
         let owner = owner.to_owned();
         let set = self.store.run(move |db| {
             downloads::remember(db, &owner, &project.settings.registries.companions)?;
@@ -86,7 +139,7 @@ impl Sandbox {
 
     pub async fn send_landed(&self, owner: &str, slug: &Name, caller: &mut Writer) -> Result<()> {
         let (vault, project) = self.to_read(owner, slug).await?;
-        vault.send_patch(&project.first, &project.head, caller).await
+        vault.send_patch(&project.applied, &project.head, caller).await
     }
 
     pub async fn export(&self, owner: &str, slug: &Name, caller: &mut Writer) -> Result<()> {
@@ -97,12 +150,8 @@ impl Sandbox {
     /// Gives the bytes that it freed.
     pub async fn collect(self: &Arc<Self>, owner: &str, slug: &Name) -> Result<u64> {
         let locked = self.lock(owner, slug).await?;
-        let size = async || {
-            let dir = locked.dir.clone();
-            tokio::task::spawn_blocking(move || space::measure(&dir).0).await.unwrap_or(0)
-        };
-        let (before, drafts) = (size().await, self.drafts(&locked).await?);
-        let (busy, idle): (Vec<_>, Vec<_>) = drafts.iter().partition(|draft| self.tasks.find(draft.id).is_some());
+        let (before, drafts) = (size(locked.dir.clone()).await, self.drafts(&locked).await?);
+        let (busy, idle): (Vec<_>, Vec<_>) = drafts.iter().partition(|draft| !self.tasks.is_idle(draft.id));
         let (project, person) = (locked.project.id, owner.to_owned());
         let proposed =
             self.store.run(move |db| ledger::forget_old(db, &person).and_then(|()| proposals::of_project(db, project)));
@@ -113,10 +162,10 @@ impl Sandbox {
         }
         // A running task reads the vault's objects.
         if busy.is_empty() {
-            keep.push(locked.project.head.clone());
+            keep.extend(self.store.run(move |db| named_objects(db, project)).await?);
             locked.vault(&self.site).await?.collect(&keep).await?;
         }
-        Ok(before.saturating_sub(size().await))
+        Ok(before.saturating_sub(size(locked.dir.clone()).await) + self.collect_copies(owner).await?)
     }
 
     pub async fn remove(self: &Arc<Self>, owner: &str, slug: &Name, force: bool) -> Result<()> {
@@ -124,13 +173,21 @@ impl Sandbox {
         let drafts = self.drafts(&locked).await?;
         if !force {
             let (vault, project) = (locked.vault(&self.site).await?, &locked.project);
-            let landed = vault.tree(&project.head).await? != vault.tree(&project.first).await?;
+            let landed = vault.tree(&project.head).await? != vault.tree(&project.applied).await?;
             let mut only_here = Vec::from_iter(landed.then(|| "what has landed".to_owned()));
             for draft in &drafts {
                 only_here.extend(
                     self.unlanded(&locked, draft).await?.map(|_| format!("the changes in draft {}", draft.name)),
                 );
             }
+            let id = project.id;
+            let more = "SELECT 1 FROM shelves WHERE project = ?1 UNION ALL SELECT 1 FROM branches WHERE project = ?1 AND NOT delivered";
+            only_here.extend(
+                self.store
+                    .run(move |db| Ok(db.prepare(more)?.exists([id])?))
+                    .await?
+                    .then(|| "work of earlier tasks".into()),
+            );
             if !only_here.is_empty() {
                 let lost = text::one_line(&only_here.join(" and "), 500);
                 return Err(Kind::Conflict.because(format_args!(

@@ -4,9 +4,12 @@
 //! owner approves. Git runs in a `vault`, and each effect is in the `ledger`.
 
 mod cell;
+mod checks;
 mod command;
+mod commits;
 mod downloads;
 mod drafts;
+mod folder;
 mod inside;
 mod interface;
 mod landing;
@@ -15,14 +18,19 @@ mod manage;
 mod projects;
 mod proposals;
 mod requests;
+mod sessions;
 mod task;
 mod toolchains;
 mod vault;
+mod work;
 
 use std::sync::Arc;
 
 use self::{cell::Site, interface::Interface, projects::Locks, task::Tasks};
-pub use self::{cell::unroot::run as run_without_root, inside::run as run_inside};
+pub use self::{
+    cell::unroot::run as run_without_root,
+    inside::{files::run as run_file_tool, run as run_inside},
+};
 use crate::{
     bus::{Service, approval, channel::Pool, hints::Hints},
     config::sandbox::Egress,

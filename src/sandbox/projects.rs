@@ -15,7 +15,7 @@ use super::{
     vault::{Files, Vault},
 };
 use crate::{
-    bus::sandbox::{self, Settings},
+    bus::sandbox::{self, Checkout, Settings},
     failure::{Failure, Kind, Result},
     name::Name,
     store::Json,
@@ -23,12 +23,14 @@ use crate::{
 
 pub struct Project {
     pub id: i64,
+    pub owner: String,
     pub slug: Name,
     pub repository: bool,
     pub source: String,
     pub settings: Settings,
-    pub first: String,
     pub head: String,
+    pub applied: String,
+    pub checkout: Checkout,
 }
 
 /// A project that nothing else in the broker reads or changes meanwhile. Commands that are running go on.
@@ -38,14 +40,15 @@ pub struct Locked {
     _lock: OwnedMutexGuard<()>,
 }
 
-type Key = (String, Name);
+/// An owner, and what is locked: a slug, or something that no slug can be.
+type Key = (String, String);
 
 #[derive(Default)]
 pub struct Locks(parking_lot::Mutex<HashMap<Key, Weak<Mutex<()>>>>);
 
 impl Locks {
-    pub fn take(&self, owner: &str, slug: &Name) -> impl Future<Output = OwnedMutexGuard<()>> + use<> {
-        let (mut locks, key) = (self.0.lock(), (owner.to_owned(), slug.clone()));
+    pub fn take(&self, owner: &str, what: &str) -> impl Future<Output = OwnedMutexGuard<()>> + use<> {
+        let (mut locks, key) = (self.0.lock(), (owner.to_owned(), what.to_owned()));
         locks.retain(|_, lock| lock.strong_count() > 0);
         let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         locks.insert(key, Arc::downgrade(&lock));
@@ -57,14 +60,17 @@ pub fn relative_path(slug: &Name, repository: bool) -> String {
     format!("{}/{slug}", if repository { "repos" } else { "projects" })
 }
 
+pub fn owner_dir(site: &Site, owner: &str) -> PathBuf {
+    site.workspace.join(owner.replace('/', "%2F"))
+}
+
 pub fn dir(site: &Site, owner: &str, slug: &Name, repository: bool) -> PathBuf {
-    site.workspace.join(owner.replace('/', "%2F")).join(relative_path(slug, repository))
+    owner_dir(site, owner).join(relative_path(slug, repository))
 }
 
 fn project(row: &Row) -> rusqlite::Result<Project> {
-    let (id, _owner, slug, repository, source, Json(settings), first, head): (_, String, _, _, _, _, _, _) =
-        row.try_into()?;
-    Ok(Project { id, slug, repository, source, settings, first, head })
+    let (id, owner, slug, repository, source, Json(settings), head, applied, Json(checkout)) = row.try_into()?;
+    Ok(Project { id, owner, slug, repository, source, settings, head, applied, checkout })
 }
 
 pub fn find(db: &Connection, owner: &str, slug: &Name) -> Result<Option<Project>> {
@@ -94,6 +100,7 @@ impl Project {
             slug: self.slug,
             source: self.source,
             head: self.head,
+            checkout: self.checkout,
             settings: self.settings,
         })
     }
@@ -112,6 +119,11 @@ impl Sandbox {
 }
 
 impl Locked {
+    /// Lets go of the lock.
+    pub fn into_project(self) -> Project {
+        self.project
+    }
+
     pub fn git_dir(&self) -> PathBuf {
         self.dir.join("git")
     }

@@ -6,14 +6,16 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Sandbox, landing,
+    Sandbox, commits,
+    drafts::Place,
+    landing,
     ledger::{self, Entry},
     projects::Locked,
 };
 use crate::{
     bus::{
         approval::{Action, Effect, Request, Standing, State},
-        sandbox::{Draft, Landing},
+        sandbox::Landing,
     },
     failure::{Failure, Kind, Result},
     store::Json,
@@ -23,9 +25,22 @@ use crate::{
 pub struct Wish {
     pub effect: Effect,
     pub session: String,
-    pub draft: Draft,
+    pub place: Place,
+    pub what: What,
     /// A person asked for it themselves, so no turn will come back for it.
     pub by_person: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum What {
+    /// With `tree`, only that.
+    Land {
+        tree: Option<String>,
+    },
+    Commit {
+        message: String,
+        branch: Option<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,8 +48,27 @@ pub struct Proposal {
     pub wish: Wish,
     /// Each time that the project moves, the owner is asked anew, and that is another effect to the approval broker.
     pub asked_as: Effect,
-    pub snapshot: landing::Snapshot,
+    /// For a landing, what it came from.
+    pub snapshot: Option<landing::Snapshot>,
+    /// For a commit, those that it holds.
+    pub landings: Vec<i64>,
     pub action: Action,
+}
+
+impl Proposal {
+    pub fn draft(&self) -> Option<i64> {
+        self.snapshot.as_ref().map(|snapshot| snapshot.draft)
+    }
+
+    fn perform(&self, db: &Connection, project: i64) -> Result<Landing> {
+        match (&self.action, &self.snapshot) {
+            (Action::Land(action), Some(snapshot)) => {
+                landing::perform(db, project, action, snapshot, &self.wish.session)
+            }
+            (Action::Commit(action), _) => commits::perform(db, project, action, &self.landings),
+            _ => Err(Kind::Failed.because("the stored proposal is damaged")),
+        }
+    }
 }
 
 /// What came of building an action.
@@ -53,6 +87,11 @@ pub fn of_project(db: &Connection, project: i64) -> Result<Vec<Proposal>> {
     Ok(query.query_map([project], |row| row.get(0).map(|Json(proposal)| proposal))?.collect::<Result<_, _>>()?)
 }
 
+/// The drafts from which a landing waits.
+pub fn drafts_in_question(db: &Connection, project: i64) -> Result<Vec<i64>> {
+    Ok(of_project(db, project)?.iter().filter_map(Proposal::draft).collect())
+}
+
 /// Those that people asked for, which the broker takes up again when it starts.
 pub fn left_to_broker(db: &Connection) -> Result<Vec<Wish>> {
     let mut query = db.prepare("SELECT proposal -> 'wish' FROM proposals WHERE proposal ->> '$.wish.by_person'")?;
@@ -66,14 +105,14 @@ fn close(db: &Connection, effect: &Effect, outcome: &Result<Landing>) -> Result<
     ledger::finish(db, effect, outcome).map(|()| proposal)
 }
 
-fn refused(why: Failure) -> Result<Landing> {
-    Err(why.during("nothing landed"))
+fn refused(why: Failure, commits: bool) -> Result<Landing> {
+    Err(why.during(if commits { "nothing was committed" } else { "nothing landed" }))
 }
 
 impl Sandbox {
     /// Takes a wish as far as it can go now. It may be called again at any time.
     pub async fn pursue(self: &Arc<Self>, wish: &Wish) -> Result<Landing> {
-        let locked = self.lock(&wish.effect.owner, &wish.draft.project).await?;
+        let locked = self.lock(&wish.effect.owner, &wish.place.project).await?;
         let (effect, digest) = (wish.effect.clone(), ledger::digest(wish));
         let stored = self.store.run(move |db| Ok((ledger::start(db, &effect, digest)?, find(db, &effect)?)));
         let proposal = match stored.await? {
@@ -82,14 +121,20 @@ impl Sandbox {
         };
         match self.advance(&locked, wish, proposal).await {
             open @ (Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })) => open,
-            outcome => self.conclude(wish.effect.clone(), outcome.or_else(refused)).await,
+            outcome => {
+                self.conclude(
+                    wish.effect.clone(),
+                    outcome.or_else(|why| refused(why, matches!(wish.what, What::Commit { .. }))),
+                )
+                .await
+            }
         }
     }
 
     async fn advance(self: &Arc<Self>, locked: &Locked, wish: &Wish, stored: Option<Proposal>) -> Result<Landing> {
         let mut proposal = match stored {
             Some(proposal) => proposal,
-            None => match self.propose_landing(locked, wish).await? {
+            None => match self.propose(locked, wish).await? {
                 Proposed::Action(proposal) => self.store_proposal(locked, *proposal).await?,
                 Proposed::Outcome(outcome) => return Ok(outcome),
             },
@@ -114,12 +159,19 @@ impl Sandbox {
                     let project = locked.project.id;
                     let performed = self.store.run(move |db| {
                         ledger::must_be_open(db, &proposal.wish.effect)?;
-                        let outcome = Ok(landing::perform(db, project, &proposal)?);
+                        let outcome = Ok(proposal.perform(db, project)?);
                         close(db, &proposal.wish.effect, &outcome).and(outcome)
                     });
                     return performed.await;
                 }
             }
+        }
+    }
+
+    async fn propose(self: &Arc<Self>, locked: &Locked, wish: &Wish) -> Result<Proposed> {
+        match &wish.what {
+            What::Land { tree } => self.propose_landing(locked, wish, tree.as_deref()).await,
+            What::Commit { message, branch } => self.propose_commit(locked, wish, message, branch.as_deref()).await,
         }
     }
 
@@ -144,7 +196,7 @@ impl Sandbox {
             let reason =
                 outcome.as_ref().map_or_else(|failure| failure.message.clone(), |_| "the project had moved on".into());
             // After whoever holds the project, who may be about to ask.
-            let (sandbox, turn) = (self.clone(), self.locks.take(&wish.effect.owner, &wish.draft.project));
+            let (sandbox, turn) = (self.clone(), self.locks.take(&wish.effect.owner, &wish.place.project));
             tokio::spawn(async move {
                 drop(turn.await);
                 sandbox.withdraw(asked_as, &reason);
@@ -190,9 +242,9 @@ impl Sandbox {
 
     /// Also one that is still being built, or has yet to arrive.
     pub async fn abandon(self: &Arc<Self>, effect: Effect) -> Result<()> {
-        let reserved = effect.clone();
-        self.store.run(move |db| ledger::reserve(db, &reserved)).await?;
-        let _ = self.conclude(effect, refused(Kind::Conflict.because("it was cancelled"))).await;
+        for effect in self.store.run(move |db| ledger::reserve(db, &effect)).await? {
+            let _ = self.conclude(effect, refused(Kind::Conflict.because("it was cancelled"), false)).await;
+        }
         Ok(())
     }
 
@@ -206,7 +258,9 @@ impl Sandbox {
         let project = locked.project.id;
         for proposal in self.store.run(move |db| of_project(db, project)).await? {
             if which(&proposal) {
-                let _ = self.conclude(proposal.wish.effect, refused(Kind::Conflict.because(why))).await;
+                let _ = self
+                    .conclude(proposal.wish.effect, refused(Kind::Conflict.because(why), proposal.snapshot.is_none()))
+                    .await;
             }
         }
         Ok(())

@@ -2,12 +2,19 @@
 
 use std::{io, sync::Arc};
 
-use super::{Sandbox, command::Run, proposals::Wish};
+use super::{
+    Sandbox,
+    command::{Input, Job},
+    drafts::{Place, Which},
+    proposals::{What, Wish},
+    toolchains,
+    work::Worker,
+};
 use crate::{
     bus::{
         approval::Effect,
         channel::{Channel, Handler},
-        sandbox::{Action, Landing, Manage, Request, Update},
+        sandbox::{Action, Command, Draft, Landing, Manage, Request, Update},
     },
     failure::{Failure, Kind},
 };
@@ -24,22 +31,33 @@ impl Handler for Client {
     async fn handle(self: &Arc<Self>, request: Request, channel: &mut Channel) -> io::Result<()> {
         let (sandbox, owner) = (&self.sandbox, self.person.clone().unwrap_or(request.owner));
         let effect = |id| Effect { owner: owner.clone(), id };
+        let place =
+            |draft: Draft| Place { owner: owner.clone(), project: draft.project, which: Which::Named(draft.name) };
         match request.action {
-            Action::Run { effect: id, session, draft, command } => {
-                let streamed = command.input;
-                let exit = sandbox.run(Run { effect: effect(id), session, draft, command }, channel).await;
+            Action::Run { effect: id, session, draft, command: Command { arguments, seconds, input: streamed } } => {
+                let input = if streamed { Input::Stream } else { Input::None };
+                let job =
+                    Job { effect: effect(id), session, place: place(draft), arguments, seconds, input, streams: true };
+                let exit = sandbox.run(&job, channel).await.map(|ran| ran.exit);
                 channel.writer.end(exit).await?;
                 if streamed { Err(unread()) } else { Ok(()) }
             }
-            Action::Land { effect: id, session, draft, wait } => {
-                let wish = Wish { effect: effect(id), session, draft, by_person: self.person.is_some() };
+            Action::Work { project, session, work } => {
+                Worker::new(sandbox, owner, project, session).answer(work, channel).await
+            }
+            Action::Land { effect: id, session, draft, wait } if self.person.is_some() => {
+                let wish = Wish {
+                    effect: effect(id),
+                    session,
+                    place: place(draft),
+                    what: What::Land { tree: None },
+                    by_person: true,
+                };
                 let mut landing = sandbox.pursue(&wish).await;
-                if wish.by_person
-                    && matches!(
-                        landing,
-                        Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })
-                    )
-                {
+                if matches!(
+                    landing,
+                    Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })
+                ) {
                     sandbox.see_through(wish.clone());
                 }
                 while let (Ok(Landing::AwaitingApproval { approval_id }), true) = (&landing, wait) {
@@ -59,8 +77,8 @@ impl Handler for Client {
                 channel.writer.end(sent).await
             }
             Action::Manage(action) if self.person.is_some() => manage(sandbox, owner, action, channel).await,
-            Action::Manage(_) => {
-                channel.writer.end::<()>(Err(Kind::Forbidden.because("only a person may manage projects"))).await
+            Action::Land { .. } | Action::Manage(_) => {
+                channel.writer.end::<()>(Err(Kind::Forbidden.because("only a person may ask this"))).await
             }
         }
     }
@@ -78,9 +96,27 @@ async fn manage(
     Channel { reader, writer }: &mut Channel,
 ) -> io::Result<()> {
     match action {
-        Manage::Add(new) => writer.end(sandbox.add(owner, new, reader).await).await.and(Err(unread())),
+        Manage::Add(new) => writer.end(sandbox.add(owner, *new, reader).await).await.and(Err(unread())),
+        Manage::Sync(sync) => writer.end(sandbox.sync(&owner, *sync, reader).await).await.and(Err(unread())),
+        Manage::Unapplied { project } => {
+            let unapplied = sandbox.unapplied(&owner, &project, writer).await;
+            writer.end(unapplied).await
+        }
+        Manage::Pack { project, branch } => {
+            let sent = sandbox.send_pack(&owner, &project, &branch, writer).await;
+            writer.end(sent).await
+        }
+        Manage::Applied { project, head, branches } => {
+            writer.end(sandbox.mark_applied(&owner, &project, head, branches).await).await
+        }
+        Manage::HasCopy { toolchain } => {
+            writer.end(toolchains::copy_dir(&sandbox.site, &owner, &toolchain).map(|dir| dir.exists())).await
+        }
+        Manage::Copy { toolchain } => {
+            writer.end(sandbox.copy_toolchain(&owner, &toolchain, reader).await).await.and(Err(unread()))
+        }
         Manage::List => writer.end(sandbox.list(owner).await).await,
-        Manage::Set { project, settings } => writer.end(sandbox.set(&owner, &project, settings).await).await,
+        Manage::Set { project, settings } => writer.end(sandbox.set(&owner, &project, *settings).await).await,
         Manage::Undo { project } => writer.end(sandbox.undo(&owner, &project).await).await,
         Manage::Landed { project } => {
             let sent = sandbox.send_landed(&owner, &project, writer).await;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Sandbox,
@@ -16,18 +17,15 @@ use super::{
         wire::Setup,
     },
     downloads::Downloads,
-    drafts::{Draft, OnConflict},
+    drafts::{Draft, OnConflict, Place},
     projects::{self, Locked},
     toolchains::{self, HOME},
     vault,
 };
-use crate::{
-    bus::sandbox,
-    failure::{Kind, Result},
-};
+use crate::failure::{Kind, Result};
 
 const MAX_TASKS: usize = 64;
-/// A task's own processes can keep the preparation from ending, and the project is locked meanwhile.
+/// A task's own processes can keep the preparation from ending.
 const PREPARE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub struct Task {
@@ -35,32 +33,54 @@ pub struct Task {
     pub downloads: Arc<Downloads>,
     /// Why it may delete but not write.
     pub full: Option<String>,
+    /// The base that its draft is set up for.
+    prepared: tokio::sync::Mutex<String>,
 }
 
+/// What is kept of one draft from task to task.
+#[derive(Default)]
 struct Slot {
     task: Weak<Task>,
     /// Outlives the task until its last process is gone.
     cell: Weak<Cell>,
-    usage: Arc<Usage>,
+    usage: Option<Arc<Usage>>,
+    /// The tree of its files, if nothing has run there since they were looked at.
+    tree: Option<String>,
+    /// Cancelled when the checks that have it to themselves are over.
+    exclusion: Option<CancellationToken>,
 }
 
-/// By the id of their draft.
+/// Keeps a session's task alive between its commands.
+pub type Lease = Mutex<Option<Arc<Task>>>;
+
 #[derive(Default)]
-pub struct Tasks(Mutex<HashMap<i64, Slot>>);
+pub struct Tasks {
+    /// By the id of their draft.
+    slots: Mutex<HashMap<i64, Slot>>,
+    /// By project and session.
+    leases: Mutex<HashMap<(i64, String), Weak<Lease>>>,
+}
 
 impl Tasks {
+    fn slot<T>(&self, draft: i64, change: impl FnOnce(&mut Slot) -> T) -> T {
+        change(self.slots.lock().entry(draft).or_default())
+    }
+
     pub fn find(&self, draft: i64) -> Option<Arc<Task>> {
-        self.0.lock().get(&draft)?.task.upgrade().filter(|task| task.cell.is_running())
+        self.slot(draft, |slot| slot.task.upgrade()).filter(|task| task.cell.is_running())
     }
 
     pub fn count(&self) -> usize {
-        self.0.lock().values().filter(|slot| slot.task.strong_count() > 0).count()
+        self.slots.lock().values().filter_map(|slot| slot.cell.upgrade()).filter(|cell| cell.is_running()).count()
+    }
+
+    pub fn is_idle(&self, draft: i64) -> bool {
+        self.find(draft).is_none() && self.exclusion(draft).is_none()
     }
 
     /// Returns once nothing runs in the draft.
     pub async fn stop(&self, draft: i64) {
-        let cell = self.0.lock().get(&draft).and_then(|slot| slot.cell.upgrade());
-        if let Some(cell) = cell {
+        if let Some(cell) = self.slot(draft, |slot| slot.cell.upgrade()) {
             cell.stop().await;
         }
     }
@@ -68,7 +88,38 @@ impl Tasks {
     /// As [`Self::stop`], for a draft whose size is about to change.
     pub async fn forget(&self, draft: i64) {
         self.stop(draft).await;
-        self.0.lock().remove(&draft);
+        self.slots.lock().remove(&draft);
+    }
+
+    pub fn take_tree(&self, draft: i64) -> Option<String> {
+        self.slot(draft, |slot| slot.tree.take())
+    }
+
+    pub fn keep_tree(&self, draft: i64, tree: String) {
+        self.slot(draft, |slot| slot.tree = Some(tree));
+    }
+
+    pub fn exclude_others(&self, draft: i64) -> DropGuard {
+        self.slot(draft, |slot| slot.exclusion.insert(CancellationToken::new()).clone().drop_guard())
+    }
+
+    pub fn exclusion(&self, draft: i64) -> Option<CancellationToken> {
+        self.slot(draft, |slot| slot.exclusion.clone()).filter(|exclusion| !exclusion.is_cancelled())
+    }
+
+    pub fn lease(&self, project: i64, session: &str) -> Arc<Lease> {
+        let (lease, mut leases) = (self.leased(project, session).unwrap_or_default(), self.leases.lock());
+        leases.retain(|_, lease| lease.strong_count() > 0);
+        leases.insert((project, session.into()), Arc::downgrade(&lease));
+        lease
+    }
+
+    fn leased(&self, project: i64, session: &str) -> Option<Arc<Lease>> {
+        self.leases.lock().get(&(project, session.into()))?.upgrade()
+    }
+
+    pub fn is_leased(&self, project: i64, session: &str) -> bool {
+        self.leased(project, session).is_some()
     }
 }
 
@@ -90,24 +141,26 @@ impl Drop for Task {
 
 impl Sandbox {
     /// Joins the draft's task, or starts one.
-    pub async fn hold(self: &Arc<Self>, owner: &str, which: &sandbox::Draft) -> Result<Arc<Task>> {
-        let locked = self.lock(owner, &which.project).await?;
-        let mut draft = self.find_or_make_draft(&locked, &which.name).await?;
+    pub async fn hold(self: &Arc<Self>, place: &Place) -> Result<(Arc<Task>, Draft)> {
+        let (locked, mut draft) = self.open_draft(place).await?;
         let task = match self.tasks.find(draft.id) {
             Some(task) => task,
             None => {
-                self.tasks.stop(draft.id).await;
-                self.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
+                // A coding task catches up only between its stages, so that no file changes under the model.
+                if draft.session.is_none() {
+                    self.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
+                }
                 self.start_task(&locked, &draft).await?
             }
         };
-        if draft.prepared != draft.base && task.full.is_none() {
-            self.prepare(&task, draft).await?;
+        if let Some(lease) = draft.session.as_ref().and_then(|session| self.tasks.leased(locked.project.id, session)) {
+            *lease.lock() = Some(task.clone());
         }
-        Ok(task)
+        Ok((task, draft))
     }
 
-    async fn start_task(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<Arc<Task>> {
+    pub async fn start_task(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<Arc<Task>> {
+        self.tasks.stop(draft.id).await;
         if self.tasks.count() >= MAX_TASKS {
             return Err(Kind::Busy.because(format_args!("{MAX_TASKS} tasks are running; wait for one to end")));
         }
@@ -115,7 +168,7 @@ impl Sandbox {
         projects::create_dir(&home)?;
         // The same for every draft of the project, as build caches hold paths.
         let directory = Path::new("/workspace").join(projects::relative_path(&project.slug, project.repository));
-        let mut mounts = toolchains::mounts(&self.site, &project.settings)?;
+        let mut mounts = toolchains::mounts(&self.site, &project.owner, &project.settings)?;
         mounts.extend([
             Mount::Writable(locked.files_dir(&draft.name), directory.clone()),
             Mount::Writable(home, HOME.into()),
@@ -131,30 +184,31 @@ impl Sandbox {
             (toolchains::environment(&project.settings), Some(self.egress_config.private_hosts.clone()));
         let setup = Setup { files, environment, directory, proxy, ..Setup::default() };
 
-        let usage = self.tasks.0.lock().get(&draft.id).map(|slot| slot.usage.clone());
-        let usage = usage.unwrap_or_else(|| Usage::new(locked.draft_dir(&draft.name)));
-        let allowance = Allowance::for_draft(&self.site, usage.clone()).await?;
+        let new_usage = || Usage::new(locked.draft_dir(&draft.name));
+        let usage = self.tasks.slot(draft.id, |slot| slot.usage.get_or_insert_with(new_usage).clone());
+        let allowance = Allowance::for_draft(&self.site, usage).await?;
         let full = allowance.full.clone();
         let cell = Arc::new(Cell::start(&self.site, mounts, setup, allowance).await?);
-        let task = Arc::new(Task { downloads: Downloads::serve(self.clone(), cell.clone()), cell, full });
-        self.tasks
-            .0
-            .lock()
-            .insert(draft.id, Slot { task: Arc::downgrade(&task), cell: Arc::downgrade(&task.cell), usage });
+        let downloads = Downloads::serve(self.clone(), cell.clone());
+        let task = Arc::new(Task { downloads, cell, full, prepared: draft.prepared.clone().into() });
+        self.tasks.slot(draft.id, |slot| {
+            (slot.task, slot.cell, slot.tree) = (Arc::downgrade(&task), Arc::downgrade(&task.cell), None)
+        });
         Ok(task)
     }
 
-    /// All of it is a convenience, so a draft in which it fails is still usable.
-    async fn prepare(&self, task: &Task, draft: Draft) -> Result<()> {
+    /// Sets up what commands expect of a draft. All of it is a convenience, so one in which it fails is still usable.
+    pub async fn prepare(&self, task: &Task, draft: &Draft) -> Result<()> {
+        let mut prepared = task.prepared.lock().await;
+        if *prepared == draft.base || task.full.is_some() {
+            return Ok(());
+        }
         let script = ["sh", "-c", include_str!("prepare.sh"), "prepare", &draft.base, &vault::index_name(&draft.name)];
         let mut process = task.cell.spawn(script.map(Into::into).into()).await?;
-        let _ =
-            tokio::time::timeout(PREPARE_TIMEOUT, async { while !matches!(process.next().await, Event::Ended(_)) {} })
-                .await;
-        self.store
-            .run(move |db| {
-                Ok(db.execute("UPDATE drafts SET prepared = ? WHERE id = ?", (draft.base, draft.id)).map(drop)?)
-            })
-            .await
+        let ended = async { while !matches!(process.next().await, Event::Ended(_)) {} };
+        let _ = tokio::time::timeout(PREPARE_TIMEOUT, ended).await;
+        prepared.clone_from(&draft.base);
+        let row = (draft.base.clone(), draft.id);
+        self.store.run(move |db| Ok(db.execute("UPDATE drafts SET prepared = ? WHERE id = ?", row).map(drop)?)).await
     }
 }

@@ -2,10 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use super::cell::{Mount, Site, wire::AUTHORITY_FILE};
+use sha2::{Digest, Sha256};
+
+use super::{
+    cell::{Mount, Site, wire::AUTHORITY_FILE},
+    projects,
+};
 use crate::{
     bus::sandbox::Settings,
     failure::{Kind, Result},
@@ -76,11 +81,40 @@ fn cargo_caches(site: &Site, settings: &Settings) -> Result<Vec<Mount>> {
         .collect()
 }
 
-pub fn checked(site: &Site, mut settings: Settings) -> Result<Settings> {
+/// Where the copy of one of a person's toolchains is kept.
+pub fn copy_dir(site: &Site, owner: &str, toolchain: &Path) -> Result<PathBuf> {
+    let is_plain = toolchain.is_absolute() && !toolchain.components().any(|part| part == Component::ParentDir);
+    if !is_plain
+        || NEVER
+            .iter()
+            .chain(&["/usr"])
+            .map(Path::new)
+            .any(|other| other.starts_with(toolchain) || toolchain.starts_with(other))
+    {
+        return Err(Kind::Invalid.because(format_args!("a copy cannot be mounted at {}", toolchain.display())));
+    }
+    Ok(copies_dir(site, owner).join(hex::encode(Sha256::digest(toolchain.as_os_str().as_encoded_bytes()))))
+}
+
+pub fn copies_dir(site: &Site, owner: &str) -> PathBuf {
+    projects::owner_dir(site, owner).join("toolchains")
+}
+
+fn copies(site: &Site, owner: &str, settings: &Settings) -> Result<Vec<Mount>> {
+    let mount = |toolchain: &PathBuf| match copy_dir(site, owner, toolchain)? {
+        copy if copy.exists() => Ok(Mount::ReadOnly(copy, toolchain.clone())),
+        _ => Err(Kind::NotFound
+            .because(format_args!("{} has not been copied in; see `sim-one project set --help`", toolchain.display()))),
+    };
+    settings.copied_toolchains.iter().map(mount).collect()
+}
+
+pub fn checked(site: &Site, owner: &str, mut settings: Settings) -> Result<Settings> {
     for toolchain in &mut settings.toolchains {
         *toolchain = mountable(site, toolchain)?;
     }
     cargo_caches(site, &settings)?;
+    copies(site, owner, &settings)?;
     let mut variables = settings.environment.iter().chain(&settings.registries.variables);
     if let Some((name, _)) =
         variables.find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
@@ -90,14 +124,14 @@ pub fn checked(site: &Site, mut settings: Settings) -> Result<Settings> {
     Ok(settings)
 }
 
-pub fn mounts(site: &Site, settings: &Settings) -> Result<Vec<Mount>> {
+pub fn mounts(site: &Site, owner: &str, settings: &Settings) -> Result<Vec<Mount>> {
     let toolchains = settings.toolchains.iter().map(|path| mountable(site, path)).collect::<Result<Vec<_>>>()?;
     let prefixes = toolchains.iter().map(PathBuf::as_path).chain(["/usr", "/usr/local"].map(Path::new));
     let files = prefixes.flat_map(|prefix| HIDDEN.iter().map(|file| prefix.join(file)));
     let hidden: Vec<_> =
         files.filter(|file| file.symlink_metadata().is_ok_and(|file| file.is_file())).map(Mount::Hidden).collect();
     let mut mounts: Vec<_> = toolchains.into_iter().map(|path| Mount::ReadOnly(path.clone(), path)).collect();
-    mounts.extend(hidden.into_iter().chain(cargo_caches(site, settings)?));
+    mounts.extend(hidden.into_iter().chain(cargo_caches(site, settings)?).chain(copies(site, owner, settings)?));
     // Where a machine's own settings go, so that a project's still outrank them.
     mounts.extend([Mount::Own("/etc/pip.conf", "pip.conf"), Mount::Own("/.cargo/config.toml", "cargo.toml")]);
     Ok(mounts)
@@ -109,8 +143,12 @@ pub fn files(Settings { registries, .. }: &Settings) -> [(String, String); 3] {
 }
 
 pub fn environment(settings: &Settings) -> BTreeMap<String, String> {
-    let toolchains: String =
-        settings.toolchains.iter().map(|toolchain| format!("{}/bin:", toolchain.display())).collect();
+    let toolchains: String = settings
+        .toolchains
+        .iter()
+        .chain(&settings.copied_toolchains)
+        .map(|toolchain| format!("{}/bin:", toolchain.display()))
+        .collect();
     // The home comes last, or a draft could replace a compiler with no trace in its diff.
     let path = format!("{toolchains}/usr/local/bin:/usr/bin:/bin:{HOME}/.local/bin:{HOME}/.cargo/bin");
     let certificates = CERTIFICATE_VARIABLES.iter().map(|&name| (name, AUTHORITY_FILE));

@@ -165,15 +165,9 @@ async fn without_bubblewrap_nothing_runs_and_the_error_names_the_fix() {
     assert_holds(&sim.run(&["status"]).await.stdout, "install the package `bubblewrap`");
 }
 
-/// An instance of a user without rights, whoever runs the tests.
 async fn of_an_ordinary_user() -> Instance {
     let mut sim = Instance::new(QUIET);
-    if nix::unistd::Uid::effective().is_root() {
-        outside(sim.dir.path(), &format!("cp '{0}' '{0}d' .; chown -R 65534:65534 .", sim.program[0])).await;
-        let program = sim.dir.path().join("sim-one");
-        sim.program =
-            ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", path(&program)].map(Into::into).into();
-    }
+    sim.give_to_an_ordinary_user().await;
     sim.up().await;
     sim.add_project(&[("a", "1\n")]).await;
     sim

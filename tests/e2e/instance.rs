@@ -30,6 +30,8 @@ pub struct Instance {
     pub dir: TempDir,
     /// The command line up to the arguments of `sim-one`.
     pub program: Vec<String>,
+    /// The person's `PATH`.
+    pub path: String,
     pub root: PathBuf,
     pub environment: Vec<(&'static str, String)>,
     pub url: String,
@@ -78,6 +80,7 @@ impl Instance {
             up: None,
             dir,
             program: vec![env!("CARGO_BIN_EXE_sim-one").into()],
+            path: "/usr/bin:/bin".into(),
             root,
             environment: Vec::new(),
             url: String::new(),
@@ -177,7 +180,7 @@ impl Instance {
             .args(&self.program[1..])
             .args(arguments)
             .env_clear()
-            .env("PATH", "/usr/bin:/bin")
+            .env("PATH", &self.path)
             .env("HOME", self.dir.path().join("home"));
         command.env("SIM_ONE_ROOT", &self.root);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);

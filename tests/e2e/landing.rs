@@ -102,7 +102,7 @@ async fn if_the_project_moved_the_change_is_merged_and_asked_for_again() {
     sim.ok(&["approval", "approve", &second]).await;
     sim.state_becomes(&second, "withdrawn").await;
     assert_lacks(&sim.landed().await, "nineteen");
-    assert_eq!(sim.answer(&["approve"]).await, "Land 1 file (+1 -1) in app");
+    assert_eq!(sim.answer(&["approve"]).await, "Land 1 file (+1 -1) in app, unverified");
     eventually("it lands", async || sim.landed().await.contains("nineteen")).await;
     assert_eq!(sim.sh("grep '[a-z]' a").await, "two\nnineteen\n");
 }
@@ -196,4 +196,18 @@ async fn a_named_pipe_does_not_wedge_the_project() {
     assert_holds(&sim.run(&["project", "land", "app"]).await.stderr, "./d/.gitignore in the draft is a named pipe");
     sim.sh("rm d/.gitignore; mkfifo d/harmless; echo 2 >a").await;
     sim.land("main").await;
+}
+
+#[tokio::test]
+async fn the_prompt_shows_what_lands_even_while_a_process_swaps_the_file() {
+    let sim = with_project("").await;
+    let swap = "import itertools, os, time
+file = os.open('a', os.O_WRONLY)
+for n in itertools.count(): os.pwrite(file, b'%9d\\n' % n, 0); os.utime(file, (1, 1)); time.sleep(0.005)";
+    let _task = sim.hold(&format!("python3 -c \"{swap}\" & until [ $(wc -c <a) = 10 ]; do :; done")).await;
+    let id = sim.propose("main").await;
+    let shown = sim.ok(&["approval", "show", &id]).await;
+    sim.ok(&["approval", "approve", &id]).await;
+    eventually("it lands", async || !sim.landed().await.is_empty()).await;
+    assert_holds(&shown, &sim.landed().await);
 }

@@ -6,10 +6,14 @@ mod instance;
 mod model;
 mod project;
 mod web;
+mod worker;
 
 mod access;
 mod api;
 mod approvals;
+mod code;
+mod coding;
+mod coding_tools;
 mod commands;
 mod confinement;
 mod crashes;

@@ -62,6 +62,16 @@ impl Instance {
         self.dir.path().join("app")
     }
 
+    /// From here on it is a user without rights who runs it, whoever runs the tests.
+    pub async fn give_to_an_ordinary_user(&mut self) {
+        if nix::unistd::Uid::effective().is_root() {
+            outside(self.dir.path(), &format!("cp '{0}' '{0}d' .; chown -Rh 65534:65534 .", self.program[0])).await;
+            let program = self.dir.path().join("sim-one");
+            self.program =
+                ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", path(&program)].map(Into::into).into();
+        }
+    }
+
     pub async fn add_project(&self, files: &[(&str, &str)]) {
         write_files(&self.source(), files);
         self.ok(&["project", "add", path(&self.source())]).await;
@@ -138,7 +148,13 @@ impl Instance {
     pub fn terminal(&self, arguments: &str) -> Terminal {
         let mut script = Command::new("script");
         script.args(["-qec", &format!("exec '{}' {arguments}", self.program[0]), "/dev/null"]);
-        script.env("SIM_ONE_ROOT", &self.root).env("SHELL", "/bin/sh").env("NO_COLOR", "1");
+        script
+            .current_dir(self.source())
+            .env("HOME", self.dir.path().join("home"))
+            .env("PATH", &self.path)
+            .env("SIM_ONE_ROOT", &self.root)
+            .env("SHELL", "/bin/sh")
+            .env("NO_COLOR", "1");
         Terminal {
             child: script.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap(),
             screen: Vec::new(),

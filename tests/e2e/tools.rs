@@ -40,7 +40,7 @@ async fn a_model_cannot_reach_another_persons_conversations() {
     assert_holds(&search(&sim, &model, "password 東京").await, "No past conversation");
     for (answer, error) in [
         (calls("read_more", json!({ "id": "t1" })), "nothing has this id"),
-        (calls("read_more", json!({ "id": "t1.3" })), "nothing has this id"),
+        (calls("read_more", json!({ "id": "t1.0.3" })), "nothing has this id"),
         (calls("search_conversations", json!({ "query": "password", "owner": "other" })), "unknown field `owner`"),
     ] {
         model.will([answer]);

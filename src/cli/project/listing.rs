@@ -1,14 +1,16 @@
 //! The files of a folder that belong to a project. Git says which, as only it knows every way of ignoring one.
 
 use std::{
-    cell::OnceCell,
+    collections::BTreeSet,
     ffi::OsStr,
     fs::Metadata,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -16,18 +18,24 @@ use super::git;
 use crate::caches;
 
 /// What tells that a file has changed, without reading it.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     size: u64,
     inode: u64,
     modified: (i64, i64),
-    pub changed: (i64, i64),
+    changed: (i64, i64),
 }
 
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
+impl Stamp {
+    /// The file must be read again next time.
+    pub const UNKNOWN: Self = Self { size: u64::MAX, inode: 0, modified: (0, 0), changed: (0, 0) };
+
+    /// A file that has only just changed could change again and keep its times, the more so where those are coarse.
+    fn of(file: &Metadata, now: Timestamp) -> Self {
         let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
-        Self { size: file.size(), inode: file.ino(), modified, changed }
+        let age = now.as_millisecond() - (changed.0 * 1000 + changed.1 / 1_000_000);
+        let is_settled = age > if changed.1 == 0 { 2000 } else { 10 };
+        if is_settled { Self { size: file.size(), inode: file.ino(), modified, changed } } else { Self::UNKNOWN }
     }
 }
 
@@ -38,12 +46,23 @@ pub fn path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
+/// Of two entries for one path, the first stays.
+pub fn put_in_order(files: &mut Files) {
+    files.sort_by(|a, b| a.0.cmp(&b.0));
+    files.dedup_by(|a, b| a.0 == b.0);
+}
+
+pub struct Listing {
+    pub files: Files,
+    pub withheld: Vec<String>,
+}
+
 pub struct Lister<'a> {
     top: &'a Path,
     /// sim-one's own folders, which hold keys.
     private: Vec<PathBuf>,
     /// An empty repository, through which Git reads a folder that is in none.
-    blank: OnceCell<TempDir>,
+    blank: OnceLock<TempDir>,
 }
 
 impl<'a> Lister<'a> {
@@ -53,7 +72,7 @@ impl<'a> Lister<'a> {
             .into_iter()
             .flat_map(|dir| [dir.join("state"), dir])
             .filter(|dir| dir.starts_with(top) && dir != top);
-        Ok(Self { top, private: private.collect(), blank: OnceCell::new() })
+        Ok(Self { top, private: private.collect(), blank: OnceLock::new() })
     }
 
     fn ask(&self, dir: &Path, in_repository: bool, options: &[&str]) -> Result<Vec<u8>> {
@@ -70,22 +89,29 @@ impl<'a> Lister<'a> {
         git::output(git)
     }
 
-    /// The files that Git tracks or would, with those of the repositories within. Also gives each repository's path.
-    pub fn files(&self, in_repository: bool) -> Result<(Files, Vec<(Vec<u8>, bool)>)> {
-        let (mut files, mut repositories, mut next) = (Files::new(), vec![(Vec::new(), in_repository)], 0);
-        while let Some((prefix, in_repository)) = repositories.get(next).cloned() {
-            next += 1;
+    /// The files that Git tracks or would, with those of the repositories within, and those in or under `included`.
+    pub fn list(&self, in_repository: bool, included: &BTreeSet<Vec<u8>>) -> Result<Listing> {
+        let (mut files, mut withheld, mut repositories) = (Files::new(), Vec::new(), vec![(Vec::new(), in_repository)]);
+        while let Some((prefix, in_repository)) = repositories.pop() {
             let dir = self.top.join(path(&prefix));
-            let tracked = if in_repository { self.ask(&dir, true, &["--cached"])? } else { Vec::new() };
-            let (stamped, others) = std::thread::scope(|scope| {
-                let stamped = scope.spawn(|| stamp(&dir, tracked.split(|&byte| byte == 0)));
+            let (stamped, others, ignored) = std::thread::scope(|scope| {
+                let tracked = scope.spawn(|| {
+                    let tracked = if in_repository { self.ask(&dir, true, &["--cached"])? } else { Vec::new() };
+                    anyhow::Ok(stamp(&dir, tracked.split(|&byte| byte == 0)))
+                });
                 let others = self.ask(&dir, in_repository, &["--others"]);
-                (stamped.join().unwrap_or_default(), others)
+                let ignored = self.ask(&dir, in_repository, &["--others", "--ignored", "--directory"]);
+                (tracked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), others, ignored)
             });
-            for (file, stamp) in stamped.into_iter().chain(stamp(&dir, caches::outside(&others?))) {
+            let ignored = ignored?;
+            let ignored = ignored
+                .split(|&byte| byte == 0)
+                .filter(|file| !file.is_empty() && !caches::is_cache(&dir.join(path(file))));
+            withheld.extend(ignored.map(|file| [&prefix[..], file].concat()));
+            for (file, stamp) in stamped?.into_iter().chain(stamp(&dir, caches::outside(&others?))) {
                 let file = [&prefix[..], &file].concat();
                 match stamp {
-                    _ if self.private.iter().any(|private| self.top.join(path(&file)).starts_with(private)) => {}
+                    _ if self.is_private(&file) => {}
                     Some(stamp) => files.push((file, stamp)),
                     None if self.top.join(path(&file)).join(".git").exists() => {
                         let readable = git::line(&self.top.join(path(&file)), &["rev-parse", "--show-prefix"])
@@ -97,15 +123,40 @@ impl<'a> Lister<'a> {
                 }
             }
         }
-        files.sort_by(|a, b| a.0.cmp(&b.0));
-        files.dedup_by(|a, b| a.0 == b.0);
-        Ok((files, repositories))
+        files.extend(included.iter().flat_map(|inner| self.all_under(inner)));
+        put_in_order(&mut files);
+        withheld
+            .retain(|file| !included.iter().any(|inner| path(file).starts_with(path(inner))) && !self.is_private(file));
+        Ok(Listing { files, withheld: withheld.iter().map(|file| String::from_utf8_lossy(file).into()).collect() })
+    }
+
+    fn is_private(&self, file: &[u8]) -> bool {
+        self.private.iter().any(|private| self.top.join(path(file)).starts_with(private))
+    }
+
+    fn all_under(&self, inner: &[u8]) -> Files {
+        let mut paths = vec![inner.to_vec()];
+        if self.top.join(path(inner)).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let mut walk = ignore::WalkBuilder::new(self.top.join(path(inner)));
+            let entries = walk
+                .standard_filters(false)
+                .filter_entry(|entry| !entry.file_name().eq_ignore_ascii_case(".git"))
+                .build()
+                .flatten();
+            paths.extend(
+                entries.filter_map(|entry| {
+                    Some(entry.path().strip_prefix(self.top).ok()?.as_os_str().as_bytes().to_vec())
+                }),
+            );
+        }
+        let stamped = stamp(self.top, paths.iter().map(Vec::as_slice).filter(|file| !self.is_private(file)));
+        stamped.into_iter().filter_map(|(file, stamp)| Some((file, stamp?))).collect()
     }
 }
 
 /// Each path that is a file or a link, with its stamp, or a folder, without. None is reached through a link.
 fn stamp<'a>(dir: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Vec<(Vec<u8>, Option<Stamp>)> {
-    let mut last_parent = (Path::new(""), true);
+    let (mut last_parent, now) = ((Path::new(""), true), Timestamp::now());
     let stamped = paths.filter(|file| !file.is_empty()).filter_map(|file| {
         let parent = path(file).parent()?;
         if parent != last_parent.0 {
@@ -113,7 +164,7 @@ fn stamp<'a>(dir: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Vec<(Vec<u8>,
         }
         let found = dir.join(path(file)).symlink_metadata().ok().filter(|_| last_parent.1)?;
         let is_file = found.is_file() || found.is_symlink();
-        (is_file || found.is_dir()).then(|| (file.to_vec(), is_file.then(|| Stamp::from(&found))))
+        (is_file || found.is_dir()).then(|| (file.to_vec(), is_file.then(|| Stamp::of(&found, now))))
     });
     stamped.collect()
 }

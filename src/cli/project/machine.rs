@@ -27,6 +27,12 @@ const TOOLCHAINS: [&[&str]; 4] = [
     &["go", "env", "GOROOT"],
 ];
 
+/// uv itself, and the Python that it would use.
+const UV: [&[&str]; 2] = [
+    &["sh", "-ec", r#"uv=$(command -v uv); echo "${uv%/*}/..""#],
+    &["sh", "-ec", r#"python=$(uv python find --no-config); "$python" -I -c "import sys; print(sys.base_prefix)""#],
+];
+
 const PIP_HOSTS: &[&str] = &[
     "python3",
     "-I",
@@ -66,12 +72,16 @@ const CARGO_KEYS: &[&str] = &["index", "default", "protocol", "registry", "repla
 const OTHER_VARIABLES: &[&str] =
     &["GOPROXY", "GOSUMDB", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"];
 
-pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cache: bool) {
+/// Gives the toolchains that cannot be mounted where they are. `has` says whether the project has a file of some name.
+pub async fn detect(instance: &Instance, settings: &mut Settings, has: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let home = std::env::home_dir().unwrap_or_else(|| "/nonexistent".into());
     let path_in = |variable, otherwise: PathBuf| std::env::var_os(variable).map_or(otherwise, PathBuf::from);
     let (cargo_home, config_home) =
         (path_in("CARGO_HOME", home.join(".cargo")), path_in("XDG_CONFIG_HOME", home.join(".config")));
-    let (prefixes, pip_hosts) = tokio::join!(join_all(TOOLCHAINS.map(ask)), ask(PIP_HOSTS));
+    let (prefixes, pip_hosts) = tokio::join!(
+        join_all(TOOLCHAINS.into_iter().chain(UV.into_iter().filter(|_| has("uv.lock"))).map(ask)),
+        ask(PIP_HOSTS)
+    );
     let prefixes: Vec<_> =
         prefixes.iter().flatten().filter_map(|prefix| Path::new(prefix).canonicalize().ok()).collect();
     let pip_hosts = pip_hosts
@@ -103,7 +113,7 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cac
             .last()
             .map(|file| cargo_settings(file))
             .unwrap_or_default(),
-        cargo_cache: Some(cargo_home.join("registry")).filter(|dir| with_cargo_cache && readable(dir)),
+        cargo_cache: Some(cargo_home.join("registry")).filter(|dir| has("Cargo.toml") && readable(dir)),
         variables: variables
             .filter(|(name, value)| is_registry_variable(name) && !is_local_path(value))
             .map(|(name, value)| (name, without_credentials(&value)))
@@ -111,15 +121,16 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, with_cargo_cac
         companions: cargo_hosts(&cargo_home).into_iter().chain(pip_hosts).collect(),
     };
     settings.toolchains.clear();
+    let mut unmountable = Vec::new();
     for prefix in prefixes.into_iter().filter(|prefix| !prefix.starts_with("/usr") && prefix.parent().is_some()) {
         // Such as ~/.local, which holds much besides.
         let is_shared = home.starts_with(&prefix) || prefix.parent() == Some(&home);
-        if is_shared || !readable(&prefix) {
-            remark(&format!("{} is not mounted; see `sim-one project set --help`.", prefix.display()));
-        } else if !settings.toolchains.contains(&prefix) {
-            settings.toolchains.push(prefix);
+        let list = if is_shared || !readable(&prefix) { &mut unmountable } else { &mut settings.toolchains };
+        if !list.contains(&prefix) {
+            list.push(prefix);
         }
     }
+    unmountable
 }
 
 /// Asked outside the project, where no file of it can choose the program that answers.

@@ -1,5 +1,8 @@
 //! `sim-one project`.
 
+mod apply;
+mod copies;
+mod folder;
 mod git;
 mod listing;
 mod machine;
@@ -16,6 +19,7 @@ use clap::Subcommand;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+pub use self::folder::Folder;
 use self::source::Source;
 use super::{
     approvals,
@@ -41,13 +45,13 @@ pub enum Command {
     },
     /// List the projects
     List,
-    /// Show or change a project's toolchains and variables
+    /// Show or change a project's checks, toolchains and variables
     Set(Set),
     /// Print a draft's changes as a patch
     Diff {
         #[command(flatten)]
         draft: Which,
-        /// Print all that has landed since the project was added
+        /// Print what has landed, and your own folder has yet to get
         #[arg(long, conflicts_with = "draft")]
         landed: bool,
     },
@@ -59,6 +63,8 @@ pub enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Put what has landed into the folder that the project came from
+    Apply { slug: Name },
     /// Take the last landing out again
     Undo { slug: Name },
     /// Write the project's files to stdout, as a tar archive
@@ -95,8 +101,16 @@ pub struct Set {
     /// Mount this folder read-only, with its `bin` first on the path
     #[arg(long, value_name = "DIR")]
     toolchain: Vec<PathBuf>,
+    /// The same with a copy of its programs and libraries, for one that cannot be mounted
+    #[arg(long, value_name = "DIR")]
+    copy_toolchain: Vec<PathBuf>,
     #[arg(long, value_name = "DIR")]
     remove_toolchain: Vec<PathBuf>,
+    /// A command that must pass for a change to count as verified
+    #[arg(long, value_name = "COMMAND")]
+    check: Vec<String>,
+    #[arg(long, value_name = "COMMAND")]
+    remove_check: Vec<String>,
     /// Set a variable. Every command can read it, so it is no place for a secret
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -136,7 +150,7 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             if !output.json {
                 return sandbox::call(instance, action).await;
             }
-            let patch = sandbox::capture(instance, action).await?;
+            let (patch, ()) = sandbox::capture(instance, action).await?;
             output.value(&json!({ "patch": String::from_utf8_lossy(&patch) }), |_| String::new())
         }
         Command::Land { draft, no_wait } => {
@@ -161,8 +175,18 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
                 Landing::Landed { files, .. } => {
                     format!("Landed {} in {}.", text::count(*files, "file"), draft.project)
                 }
-                Landing::Unchanged => "The draft has no changes.".into(),
+                _ => "The draft has no changes.".into(),
             })
+        }
+        Command::Apply { slug } => {
+            let source = PathBuf::from(find(instance, &slug).await?.source);
+            ensure!(
+                source.is_absolute() && source.is_dir(),
+                "`{slug}` came from {}, which is no folder here; use `export`",
+                source.display()
+            );
+            ensure!(Folder::at(instance, source)?.apply(&slug).await?, "not all of it could be applied");
+            Ok(())
         }
         Command::Undo { slug } => {
             let files: String = manage(instance, Manage::Undo { project: slug }).await?;
@@ -198,42 +222,69 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
 async fn add(instance: &Instance, given: &str, slug: Option<Name>, output: Output) -> Result<()> {
     let source = Source::open(given, instance)?;
     let slug = slug.map_or_else(|| source.slug().context("name the project with --slug"), Ok)?;
+    let files = source.files.len();
+    output.value(&create(instance, source, slug).await?, |project| describe_added(project, files))
+}
+
+async fn create(instance: &Instance, source: Source, slug: Name) -> Result<Project> {
     let mut settings = Settings::default();
-    machine::detect(instance, &mut settings, source.has_file_named("Cargo.toml")).await;
-    let files = text::count(source.files.len(), "file");
-    let (repository, history) = (source.repository, source.history());
+    let unmountable = machine::detect(instance, &mut settings, |name| source.has_file_named(name)).await;
+    copies::offer(instance, unmountable, &mut settings).await?;
     let new = NewProject {
         slug,
         source: source.name.clone(),
-        repository,
-        history,
-        ignored: source.ignored.clone(),
+        repository: source.is_repository(),
+        checkout: source.checkout.clone(),
+        history: source.history(None),
+        ignored: source.inherited_ignores(),
         settings,
     };
-    let head = new.history.as_ref().map(|history| history.head.clone());
-    let upload = Box::new(move |stream: &mut _| source.send(stream, head));
-    let project: Project = sandbox::exchange(instance, Action::Manage(Manage::Add(new)), Some(upload)).await?;
-    output.value(&project, |project| {
-        format!("Added {} as {}, with {files}.\n{}", project.slug, project.path, describe(&project.settings))
-    })
+    let files = source.files.iter().map(|(file, _)| file.clone()).collect();
+    let upload = source.into_upload(new.history.is_some().then_some(None), Vec::new(), files);
+    sandbox::exchange(instance, Action::Manage(Manage::Add(Box::new(new))), Some(upload)).await
+}
+
+fn describe_added(project: &Project, files: usize) -> String {
+    format!(
+        "Added {} as {}, with {}.\n{}",
+        project.slug,
+        project.path,
+        text::count(files, "file"),
+        describe(&project.settings)
+    )
+}
+
+async fn find(instance: &Instance, slug: &Name) -> Result<Project> {
+    let found = manage::<Vec<Project>>(instance, Manage::List).await?.into_iter().find(|project| project.slug == *slug);
+    found.with_context(|| format!("you have no project `{slug}`; see `sim-one project list`"))
 }
 
 async fn set(instance: &Instance, changes: Set, output: Output) -> Result<()> {
-    let projects: Vec<Project> = manage(instance, Manage::List).await?;
-    let found = projects.into_iter().find(|project| project.slug == changes.slug);
-    let mut project =
-        found.with_context(|| format!("you have no project `{}`; see `sim-one project list`", changes.slug))?;
+    let mut project = find(instance, &changes.slug).await?;
     let mut settings = project.settings.clone();
     if changes.detect {
-        let rust = settings.registries.cargo_cache.is_some();
-        machine::detect(instance, &mut settings, rust).await;
+        let was_rust = settings.registries.cargo_cache.is_some();
+        let has = |name: &str| (was_rust && name == "Cargo.toml") || PathBuf::from(&project.source).join(name).exists();
+        let unmountable = machine::detect(instance, &mut settings, has).await;
+        copies::offer(instance, unmountable, &mut settings).await?;
     }
     let real = |dir: &PathBuf| dir.canonicalize().or_else(|_| std::path::absolute(dir));
     for dir in &changes.remove_toolchain {
         let dir = real(dir)?;
-        let place = settings.toolchains.iter().position(|toolchain| *toolchain == dir);
-        settings.toolchains.remove(place.with_context(|| format!("{} is not one of its toolchains", dir.display()))?);
+        let lists = [&mut settings.toolchains, &mut settings.copied_toolchains];
+        let list = lists.into_iter().find(|list| list.contains(&dir));
+        list.with_context(|| format!("{} is not one of its toolchains", dir.display()))?
+            .retain(|toolchain| *toolchain != dir);
     }
+    for dir in &changes.copy_toolchain {
+        copies::copy(instance, real(dir)?, &mut settings).await?;
+    }
+    for check in &changes.remove_check {
+        ensure!(settings.checks.contains(check), "it has no check {check:?}");
+    }
+    settings.checks.retain(|check| !changes.remove_check.contains(check) && !changes.check.contains(check));
+    ensure!(changes.check.iter().all(|check| !check.trim().is_empty()), "a check is a command, and cannot be empty");
+    settings.checks.extend(changes.check);
     for dir in changes.toolchain.iter().rev() {
         let dir = real(dir)?;
         settings.toolchains.retain(|toolchain| *toolchain != dir);
@@ -244,17 +295,19 @@ async fn set(instance: &Instance, changes: Set, output: Output) -> Result<()> {
     }
     settings.environment.extend(changes.env);
     if settings != project.settings {
-        project = manage(instance, Manage::Set { project: changes.slug, settings }).await?;
+        project = manage(instance, Manage::Set { project: changes.slug, settings: Box::new(settings) }).await?;
         remark("This applies from the next task.");
     }
     output.value(&project, |project| describe(&project.settings))
 }
 
-fn describe(Settings { toolchains, environment, registries }: &Settings) -> String {
+fn describe(Settings { toolchains, copied_toolchains, checks, environment, registries }: &Settings) -> String {
     let mut lines: Vec<_> = toolchains.iter().map(|dir| format!("Toolchain: {}", dir.display())).collect();
+    lines.extend(copied_toolchains.iter().map(|dir| format!("Toolchain: a copy of {}", dir.display())));
     if lines.is_empty() {
         lines.push("Toolchains: only those in /usr".into());
     }
+    lines.extend(checks.iter().map(|check| format!("Check: {check}")));
     lines.extend(registries.cargo_cache.iter().map(|dir| format!("Cargo's cache: {}", dir.display())));
     let files = [("npm", &registries.npmrc), ("pip", &registries.pip_conf), ("Cargo", &registries.cargo_config)];
     lines.extend(

@@ -1,6 +1,7 @@
 //! A folder or a clone of the person's, read as them and sent to the broker, which cannot read their home.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
     os::unix::fs::PermissionsExt,
@@ -13,26 +14,31 @@ use tempfile::TempDir;
 
 use super::{
     git,
-    listing::{self, Files, Lister},
+    listing::{self, Files, Lister, Listing},
     machine::without_credentials,
 };
 use crate::{
-    bus::sandbox::History,
-    cli::{output::remark, sandbox::Stream},
+    bus::sandbox::{Checkout, History, Identity},
+    cli::{
+        output::remark,
+        sandbox::{Stream, Upload},
+    },
     instance::Instance,
     name::Name,
     text,
 };
 
 pub struct Source {
-    dir: PathBuf,
+    pub dir: PathBuf,
     /// The path, or the URL without credentials.
     pub name: String,
-    pub repository: bool,
+    /// Its path within a repository, which is empty at the top. None outside any.
+    prefix: Option<String>,
+    pub checkout: Checkout,
     pub files: Files,
-    /// For a folder within a repository, the rules from above it that hold at any depth.
-    pub ignored: String,
-    _clone: Option<TempDir>,
+    /// The ignored files and folders that are no caches.
+    pub withheld: Vec<String>,
+    clone: Option<TempDir>,
 }
 
 impl Source {
@@ -43,31 +49,29 @@ impl Source {
         let dir = clone.as_ref().map_or(Path::new(given), TempDir::path);
         let dir = dir.canonicalize().with_context(|| format!("cannot read {given}"))?;
         ensure!(dir.is_dir(), "{given} is not a folder");
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let source = Self::folder(dir, instance, &BTreeSet::new())?;
+        Ok(if clone.is_some() { Self { name: without_credentials(given), clone, ..source } } else { source })
+    }
+
+    pub fn folder(dir: PathBuf, instance: &Instance, included: &BTreeSet<Vec<u8>>) -> Result<Self> {
+        let (name, home) = (dir.display().to_string(), std::env::home_dir().and_then(|home| home.canonicalize().ok()));
         ensure!(
             !home.is_some_and(|home| home.starts_with(&dir)),
-            "{given} holds your whole home, with its keys; add one project's folder"
+            "{name} holds your whole home, with its keys; use one project's folder"
         );
         let prefix = git::line(&dir, &["rev-parse", "--show-prefix"]);
         if prefix.is_none() && dir.join(".git").exists() {
             remark("Git cannot read this repository, so its history and the tracked files that it ignores stay out.");
         }
-        let (files, _) = Lister::new(&dir, instance.private_dirs())
-            .and_then(|lister| lister.files(prefix.is_some()))
-            .with_context(|| format!("cannot read {given}"))?;
-        let name = if clone.is_some() { without_credentials(given) } else { dir.display().to_string() };
-        let above = dir.ancestors().skip(1).take(prefix.as_deref().map_or(0, |prefix| prefix.matches('/').count()));
-        let rules: Vec<_> = above.filter_map(|dir| text::read_file(&dir.join(".gitignore")).ok()).collect();
-        let rules =
-            rules.iter().rev().flat_map(|file| file.lines()).filter(|rule| !rule.trim_end_matches('/').contains('/'));
-        Ok(Self {
-            ignored: rules.collect::<Vec<_>>().join("\n"),
-            name,
-            repository: prefix.as_deref() == Some(""),
-            files,
-            dir,
-            _clone: clone,
-        })
+        let (checkout, listing) = std::thread::scope(|scope| {
+            let checkout =
+                scope.spawn(|| if prefix.as_deref() == Some("") { checkout(&dir) } else { Checkout::default() });
+            let listing =
+                Lister::new(&dir, instance.private_dirs()).and_then(|lister| lister.list(prefix.is_some(), included));
+            (checkout.join().unwrap_or_default(), listing)
+        });
+        let Listing { files, withheld } = listing.with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { dir, name, prefix, checkout, files, withheld, clone: None })
     }
 
     pub fn slug(&self) -> Result<Name> {
@@ -75,39 +79,82 @@ impl Source {
         Ok(last.trim_end_matches(".git").replace(' ', "-").parse()?)
     }
 
+    pub fn is_repository(&self) -> bool {
+        self.prefix.as_deref() == Some("")
+    }
+
+    /// For a folder within a repository, the rules from above it that hold at any depth.
+    pub fn inherited_ignores(&self) -> String {
+        let above =
+            self.dir.ancestors().skip(1).take(self.prefix.as_deref().map_or(0, |prefix| prefix.matches('/').count()));
+        let files: Vec<_> = above.filter_map(|dir| text::read_file(&dir.join(".gitignore")).ok()).collect();
+        let rules =
+            files.iter().rev().flat_map(|file| file.lines()).filter(|rule| !rule.trim_end_matches('/').contains('/'));
+        rules.collect::<Vec<_>>().join("\n")
+    }
+
     pub fn has_file_named(&self, name: &str) -> bool {
         self.files.iter().any(|(file, _)| listing::path(file).ends_with(name))
     }
 
-    /// None where there is no commit, or where the vault could not take the history whole.
-    pub fn history(&self) -> Option<History> {
-        let head = self.repository.then(|| git::line(&self.dir, &["rev-parse", "--verify", "HEAD"]))??;
-        if head.len() != 40 || git::line(&self.dir, &["config", "--get-regexp", r"^remote\..*\.promisor$"]).is_some() {
-            remark("The history of a partial clone or a SHA-256 repository stays out.");
-            return None;
-        }
-        let shallow = self.dir.join(git::line(&self.dir, &["rev-parse", "--git-path", "shallow"])?);
-        Some(History { head, shallow: fs::read_to_string(shallow).unwrap_or_default() })
+    /// None if the broker has this commit, or there is none.
+    pub fn history(&self, known: Option<&str>) -> Option<History> {
+        let head = self.checkout.head.clone().filter(|head| Some(&**head) != known)?;
+        let shallow = git::line(&self.dir, &["rev-parse", "--git-path", "shallow"])
+            .map(|file| fs::read_to_string(self.dir.join(file)));
+        Some(History { head, shallow: shallow.and_then(Result::ok).unwrap_or_default() })
     }
 
-    /// The streams of `Manage::Add`.
-    pub fn send(self, stream: &mut Stream, history: Option<String>) -> Result<()> {
-        if let Some(head) = history {
-            let mut pack =
-                git::command(&self.dir, ["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"]);
-            let mut pack = pack.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit()).spawn()?;
-            writeln!(pack.stdin.take().context("Git has no input")?, "{head}")?;
-            io::copy(&mut pack.stdout.take().context("Git has no output")?, stream)?;
-            ensure!(pack.wait()?.success(), "Git cannot read the repository's history");
-            stream.end()?;
-        }
-        let mut commands = BufWriter::with_capacity(128 << 10, &mut *stream);
-        for file in self.files.iter().map(|(file, _)| listing::path(file)) {
-            write_file(&self.dir, file, &mut commands).with_context(|| format!("cannot read {}", file.display()))?;
-        }
-        commands.flush()?;
-        drop(commands);
+    /// The streams of `Manage::Add` and `Sync`. With `history_since`, the first is the commits that the broker lacks.
+    pub fn into_upload(
+        self,
+        history_since: Option<Option<String>>,
+        deleted: Vec<Vec<u8>>,
+        changed: Vec<Vec<u8>>,
+    ) -> Upload {
+        Box::new(move |stream| {
+            if let Some(known) = history_since {
+                self.send_history(known, stream)?;
+            }
+            let mut commands = BufWriter::with_capacity(128 << 10, &mut *stream);
+            deleted.iter().try_for_each(|file| writeln!(commands, "D {}", quoted(file)))?;
+            for file in &changed {
+                write_file(&self.dir, file, &mut commands)
+                    .with_context(|| format!("cannot read {}", listing::path(file).display()))?;
+            }
+            commands.flush()?;
+            drop((commands, self.clone));
+            Ok(stream.end()?)
+        })
+    }
+
+    fn send_history(&self, known: Option<String>, stream: &mut Stream) -> Result<()> {
+        let known = known.filter(|known| git::line(&self.dir, &["cat-file", "-e", known]).is_some());
+        let wanted = self.checkout.head.iter().cloned().chain(known.map(|known| format!("^{known}")));
+        let mut pack =
+            git::command(&self.dir, ["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"]);
+        let mut pack = pack.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        writeln!(pack.stdin.take().context("Git has no input")?, "{}", wanted.collect::<Vec<_>>().join("\n"))?;
+        io::copy(&mut pack.stdout.take().context("Git has no output")?, stream)?;
+        ensure!(pack.wait()?.success(), "Git cannot read the repository's history");
         Ok(stream.end()?)
+    }
+}
+
+/// The vault cannot take the history of a partial clone or a SHA-256 repository, so to it those have no commit.
+fn checkout(dir: &Path) -> Checkout {
+    let config =
+        git::line(dir, &["config", "--get-regexp", r"^(user\.(name|email)|remote\..*\.promisor)$"]).unwrap_or_default();
+    let value = |key: &str| config.lines().rev().find_map(|line| line.strip_prefix(key)).map(String::from);
+    let either = |variable, key| std::env::var(variable).ok().or_else(|| value(key)).filter(|value| !value.is_empty());
+    let is_whole = |head: &String| head.len() == 40 && !config.lines().any(|line| line.starts_with("remote."));
+    Checkout {
+        head: git::line(dir, &["rev-parse", "--verify", "HEAD"]).filter(is_whole),
+        branch: git::line(dir, &["symbolic-ref", "-q", "HEAD"])
+            .and_then(|name| Some(name.strip_prefix("refs/heads/")?.into())),
+        identity: either("GIT_AUTHOR_NAME", "user.name ")
+            .zip(either("GIT_AUTHOR_EMAIL", "user.email "))
+            .map(|(name, email)| Identity { name, email }),
     }
 }
 
@@ -120,24 +167,25 @@ fn clone(url: &str) -> Result<TempDir> {
     Ok(dir)
 }
 
+fn quoted(path: &[u8]) -> String {
+    let bytes = path
+        .iter()
+        .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") });
+    format!("\"{}\"", bytes.collect::<String>())
+}
+
 /// One `M` command of `git fast-import`.
-fn write_file(dir: &Path, file: &Path, commands: &mut impl Write) -> Result<()> {
-    let (path, name) = (dir.join(file), file.as_os_str().as_encoded_bytes().iter());
-    let quoted: String = name
-        .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") })
-        .collect();
+fn write_file(dir: &Path, file: &[u8], commands: &mut impl Write) -> Result<()> {
+    let path = dir.join(listing::path(file));
     let metadata = path.symlink_metadata()?;
     let (mode, length, content): (_, _, Box<dyn Read>) = if metadata.is_symlink() {
         let target = path.read_link()?.into_os_string().into_encoded_bytes();
         ("120000", target.len() as u64, Box::new(io::Cursor::new(target)))
     } else {
-        (
-            if metadata.permissions().mode() & 0o100 == 0 { "100644" } else { "100755" },
-            metadata.len(),
-            Box::new(File::open(&path)?),
-        )
+        let mode = if metadata.permissions().mode() & 0o100 == 0 { "100644" } else { "100755" };
+        (mode, metadata.len(), Box::new(File::open(&path)?))
     };
-    writeln!(commands, "M {mode} inline \"{quoted}\"\ndata {length}")?;
+    writeln!(commands, "M {mode} inline {}\ndata {length}", quoted(file))?;
     ensure!(io::copy(&mut content.take(length), commands)? == length, "it changed while it was read");
     Ok(writeln!(commands)?)
 }

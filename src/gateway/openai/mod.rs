@@ -188,6 +188,7 @@ impl Chunks {
             Update::Reset { .. }
             | Update::Accepted { .. }
             | Update::Compacting
+            | Update::Progress { .. }
             | Update::Approval { .. }
             | Update::Resumed => {}
         }

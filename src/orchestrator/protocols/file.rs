@@ -10,7 +10,10 @@ use crate::{
     config::document::{Document, some_any_case},
     failure::Result,
     name::Name,
-    orchestrator::{event::MessageKind, tools},
+    orchestrator::{
+        event::MessageKind,
+        tools::{self, Worker},
+    },
 };
 
 #[derive(Deserialize)]
@@ -44,20 +47,33 @@ pub struct Selectors {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 pub enum Clause {
-    Deny {
-        #[serde(deserialize_with = "known_tool")]
-        tool: String,
-    },
+    #[serde(deserialize_with = "something_denied")]
+    Deny(Denied),
     Limit {
         steps: NonZeroU32,
     },
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Denied {
+    #[serde(default, deserialize_with = "known_tool", skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(default, deserialize_with = "some_any_case", skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Worker>,
+}
+
+fn something_denied<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Denied, D::Error> {
+    let denied =
+        Some(Denied::deserialize(deserializer)?).filter(|denied| denied.tool.is_some() || denied.worker.is_some());
+    denied.ok_or_else(|| D::Error::custom("name a `tool` or a `worker`"))
+}
+
 /// A clause about a misspelt tool would deny nothing.
-fn known_tool<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+fn known_tool<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let name = String::deserialize(deserializer)?.to_lowercase();
     if tools::ALL.iter().any(|tool| tool.name == name) {
-        return Ok(name);
+        return Ok(Some(name));
     }
     let known: Vec<_> = tools::ALL.iter().map(|tool| tool.name).collect();
     Err(D::Error::custom(format_args!("there is no tool `{name}`; the tools are: {}", known.join(", "))))

@@ -6,8 +6,11 @@ use std::num::NonZeroU32;
 
 use rusqlite::{Connection, Row};
 
-use self::file::{Clause, Protocol};
-use super::event::{Event, MessageKind};
+use self::file::{Clause, Denied, Protocol};
+use super::{
+    event::{Event, MessageKind},
+    tools::Worker,
+};
 use crate::{
     bus::{chat::Connector, interfaces::ProtocolRecord},
     config::document::Document,
@@ -68,7 +71,15 @@ impl Bundle {
 
     /// The id of a protocol that denies this tool.
     pub fn denies(&self, name: &str) -> Option<&str> {
-        self.clauses().find(|(_, clause)| matches!(clause, Clause::Deny { tool } if tool == name)).map(|(id, _)| id)
+        self.clauses()
+            .find(|(_, clause)| matches!(clause, Clause::Deny(Denied { tool: Some(tool), .. }) if tool == name))
+            .map(|(id, _)| id)
+    }
+
+    pub fn denies_worker(&self, name: Worker) -> Option<&str> {
+        self.clauses()
+            .find(|(_, clause)| matches!(clause, Clause::Deny(Denied { worker: Some(worker), .. }) if *worker == name))
+            .map(|(id, _)| id)
     }
 
     /// The strictest of `limit` and every clause: a protocol only tightens.

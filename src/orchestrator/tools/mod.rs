@@ -1,8 +1,13 @@
 //! The built-in tools. A tool is the type of its arguments: that gives its schema, its checks and its action.
 
+mod delegate;
+mod files;
 mod land_draft;
 mod read_more;
+pub mod remember;
 mod search_conversations;
+pub mod shell;
+pub mod submit;
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,26 +16,82 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransfo
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::read_more::Handle;
-use super::gate::Permit;
-use crate::{bus::model::ToolSpec, failure::Result, text};
+pub use self::{delegate::Worker, read_more::Handle};
+use super::{gate::Permit, journal::Step};
+use crate::{
+    bus::{model::ToolSpec, work},
+    failure::Result,
+    text,
+};
 
 pub static SEARCH_CONVERSATIONS: Tool = Tool::of::<search_conversations::Search>("search_conversations");
 pub static READ_MORE: Tool = Tool::of::<read_more::ReadMore>("read_more");
 pub static LAND_DRAFT: Tool = Tool::of::<land_draft::LandDraft>("land_draft");
+pub static DELEGATE: Tool = Tool::of::<delegate::Delegate>("delegate");
+pub static LIST_FILES: Tool = Tool::of::<work::List>("list_files");
+pub static READ_FILE: Tool = Tool::of::<work::Read>("read_file");
+pub static SEARCH: Tool = Tool::of::<work::Search>("search");
+pub static SYMBOLS: Tool = Tool::of::<work::Symbols>("symbols");
+pub static GIT: Tool = Tool::of::<work::GitQuery>("git");
+pub static WRITE_FILE: Tool = Tool::of::<work::Write>("write_file");
+pub static EDIT_FILE: Tool = Tool::of::<work::Edit>("edit_file");
+pub static EDIT_FILES: Tool = Tool::of::<files::Edits>("edit_files");
+pub static SHELL: Tool = Tool::of::<shell::Shell>("shell");
+pub static REMEMBER: Tool = Tool::of::<remember::Remember>("remember");
 
-pub static ALL: &[&Tool] = &[&SEARCH_CONVERSATIONS, &READ_MORE, &LAND_DRAFT];
+/// Those that a protocol can name.
+pub static ALL: &[&Tool] = &[
+    &SEARCH_CONVERSATIONS,
+    &READ_MORE,
+    &LAND_DRAFT,
+    &DELEGATE,
+    &LIST_FILES,
+    &READ_FILE,
+    &SEARCH,
+    &SYMBOLS,
+    &GIT,
+    &WRITE_FILE,
+    &EDIT_FILE,
+    &EDIT_FILES,
+    &SHELL,
+    &REMEMBER,
+];
+
+pub const SUBMIT: &str = "submit";
+pub static SUBMIT_TRIAGE: Tool = Tool::of::<submit::Triage>(SUBMIT);
+pub static SUBMIT_REPORT: Tool = Tool::of::<submit::Report>(SUBMIT);
+pub static SUBMIT_DIAGNOSIS: Tool = Tool::of::<submit::Diagnosis>(SUBMIT);
+pub static SUBMIT_REVIEW: Tool = Tool::of::<submit::Review>(SUBMIT);
+pub static SUBMIT_PUBLICATION: Tool = Tool::of::<submit::Publication>(SUBMIT);
+
+/// Whether a tool's results can be long, and matter most at their ends.
+pub fn is_log(name: &str) -> bool {
+    name == SHELL.name || name == GIT.name
+}
 
 /// A call whose arguments are valid.
 pub trait Action: Send {
+    /// What it acts on, for the person who watches.
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    /// The worker that it hands a task to.
+    fn worker(&self) -> Option<Worker> {
+        None
+    }
+
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>>;
 }
 
 pub enum Performed {
     Done(String),
+    /// With a step that is journalled together with the result.
+    Recorded(Box<Step>, String),
     /// It waits for its owner, and is to be performed again, under the same effect id, once they have answered.
     Parked {
         approval: String,
+        effect: String,
     },
 }
 

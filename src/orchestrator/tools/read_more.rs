@@ -36,7 +36,7 @@ pub struct ReadMore {
 #[derive(Clone, Copy)]
 pub enum Handle {
     Turn { event: i64 },
-    Result { event: i64, place: usize },
+    Result { event: i64, lane: i64, place: usize },
 }
 
 impl Action for ReadMore {
@@ -44,6 +44,11 @@ impl Action for ReadMore {
         Box::pin(async move {
             let unknown = || Kind::NotFound.because("nothing has this id. Use one that a result showed you");
             let (handle, owner) = (Handle::parse(&self.id).ok_or_else(unknown)?, permit.event().owner.clone());
+            // A child session sees nothing of the conversation, or of another's session.
+            let own = |event, lane| event == permit.event().seq && lane == permit.lane;
+            if permit.lane != 0 && !matches!(handle, Handle::Result { event, lane, .. } if own(event, lane)) {
+                return Err(unknown());
+            }
             let whole = permit.store().run(move |db| handle.read(db, &owner)).await?.ok_or_else(unknown)?;
             if self.offset >= whole.len() {
                 return Err(
@@ -57,10 +62,12 @@ impl Action for ReadMore {
 
 impl Handle {
     fn parse(id: &str) -> Option<Self> {
-        let id = id.strip_prefix('t')?;
-        match id.split_once('.') {
-            Some((event, place)) => Some(Self::Result { event: event.parse().ok()?, place: place.parse().ok()? }),
-            None => Some(Self::Turn { event: id.parse().ok()? }),
+        let numbers =
+            id.strip_prefix('t')?.split('.').map(|number| number.parse().ok()).collect::<Option<Vec<i64>>>()?;
+        match numbers[..] {
+            [event] => Some(Self::Turn { event }),
+            [event, lane, place] => Some(Self::Result { event, lane, place: place.try_into().ok()? }),
+            _ => None,
         }
     }
 
@@ -76,11 +83,22 @@ impl Handle {
                     reply.map(|reply| reply.text).unwrap_or_default()
                 ))
             }
-            Self::Result { place, .. } => match journal::read(db, event)?.get(place).map(|step| &**step) {
-                Some(Step::Result(result)) => Some(result.content.clone()),
-                _ => None,
-            },
+            Self::Result { lane, place, .. } => {
+                match journal::read_lane(db, event, lane)?.get(place).map(|step| &**step) {
+                    Some(Step::Result(result)) => Some(result.content.clone()),
+                    _ => None,
+                }
+            }
         })
+    }
+
+    /// About `max_bytes` of the text, from its start and more from its end, with how to read what is between.
+    pub fn ends(self, whole: &str, max_bytes: usize) -> String {
+        if whole.len() <= max_bytes.max(2 * POINTER_BYTES) {
+            return whole.into();
+        }
+        let middle = &whole[..whole.ceil_char_boundary(whole.len() - max_bytes * 2 / 3)];
+        format!("{}\n{}", self.page(middle, 0, max_bytes / 3), &whole[middle.len()..])
     }
 
     /// About `max_bytes` of the text that this handle names, from `offset`, ending with how to read on.
@@ -102,7 +120,7 @@ impl fmt::Display for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Turn { event } => write!(f, "t{event}"),
-            Self::Result { event, place } => write!(f, "t{event}.{place}"),
+            Self::Result { event, lane, place } => write!(f, "t{event}.{lane}.{place}"),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{unroot, wire};
 use crate::failure::{Failure, Kind, Result};
 
 pub const USER_ID: &str = "1000";
-const PROGRAM: &str = "/sim-one/init";
+pub const PROGRAM: &str = "/sim-one/init";
 
 /// Each is a link into `/usr` on most systems, and a folder on the rest.
 const BESIDE_USR: &[&str] = &["/bin", "/sbin", "/lib", "/lib32", "/lib64"];

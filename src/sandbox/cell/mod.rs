@@ -19,7 +19,7 @@ use tokio::{process::Child, sync::watch::Receiver};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
-    bubblewrap::{Mount, USER_ID},
+    bubblewrap::{Mount, PROGRAM, USER_ID},
     process::{Event, Process},
 };
 use self::{

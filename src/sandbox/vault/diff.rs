@@ -1,6 +1,6 @@
 //! What differs between two trees.
 
-use super::{Vault, fields};
+use super::{Vault, fields, fill};
 use crate::{
     bus::{
         approval::{FileChange, FileKind},
@@ -63,6 +63,18 @@ impl Vault {
         let diff =
             self.compare(&[&["--patch", from, to, "--"], paths].concat(), MAX_DIFF_BYTES).await.map_err(unshowable)?;
         Ok(String::from_utf8_lossy(&diff).into())
+    }
+
+    /// Deletes from the draft the files that only `to` has.
+    pub async fn delete_added(&self, from: &str, to: &str) -> Result<()> {
+        let added = self.compare(&["-z", "--name-only", "--diff-filter=A", from, to], MAX_LIST_BYTES).await?;
+        let mut delete = self.start("xargs", &["-0", "rm", "-f", "--"]).await?;
+        let pipe = delete.process.input.take();
+        tokio::join!(fill(pipe, &added), delete.gather(0)).1.map(drop)
+    }
+
+    pub async fn status(&self, from: &str, to: &str, paths: &[&str]) -> Result<String> {
+        self.id(&[&DIFF[..], &["--name-status", from, to, "--"], paths].concat()).await
     }
 
     /// The changes and their diff, to decide on. One NUL makes a script binary to Git, so what is mostly text is shown.

@@ -2,9 +2,9 @@
 
 mod diff;
 mod snapshot;
+mod transfer;
 
 use std::{
-    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     bus::{
-        channel::{Reader, Writer},
-        sandbox::{Exit, History, Update},
+        channel::Writer,
+        sandbox::{Exit, Identity, Update},
     },
     caches,
     failure::{Kind, Result},
@@ -30,6 +30,9 @@ use crate::{
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
 /// A draft can make Git wait for ever, and its project is locked meanwhile.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// No other command gets the draft's index. With it, a diff reads a file that looks unchanged in place of its blob,
+/// and so could show one thing while another lands.
+const ON_THE_FILES: [&str; 6] = ["clean", "diff-files", "ls-files", "read-tree", "update-index", "write-tree"];
 const OURS: &str = "DRAFT_HEAD";
 pub const THEIRS: &str = "PROJECT_HEAD";
 
@@ -45,6 +48,7 @@ pub struct Vault {
     cell: Cell,
     git_dir: PathBuf,
     files: PathBuf,
+    index: String,
 }
 
 pub struct Merged {
@@ -71,24 +75,23 @@ impl Vault {
             Files::Read(dir) => Some(Mount::ReadOnly(dir.into(), "/files".into())),
             Files::Write(dir) => Some(Mount::Writable(dir.into(), "/files".into())),
         });
-        let (index, has_files) = (format!("/git/{}", index_name(draft)), mounts.len() > 1);
+        let (index, has_files) = (format!("/git/{}", index_name(draft)), !matches!(files, Files::None));
         let environment = [
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),
             ("GIT_DIR", "/git"),
-            ("GIT_INDEX_FILE", &index),
             ("GIT_CONFIG_NOSYSTEM", "1"),
             ("GIT_CONFIG_GLOBAL", "/run/config"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_LITERAL_PATHSPECS", "1"),
         ];
-        let environment = environment.into_iter().chain(has_files.then_some(("GIT_WORK_TREE", "/files")));
+
         let setup = Setup {
             files: vec![
                 ("config".into(), include_str!("config").into()),
                 ("caches".into(), caches::PATTERNS.join("\n")),
                 ("template/info/attributes".into(), include_str!("attributes").into()),
             ],
-            environment: environment.map(|(name, value)| (name.into(), value.into())).collect(),
+            environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
             directory: if has_files { "/files" } else { "/" }.into(),
             ..Setup::default()
         };
@@ -96,12 +99,16 @@ impl Vault {
         let _ = git_dir.map(|dir| std::fs::remove_file(dir.join(index_name(draft) + ".lock")));
         let cell = Cell::start(site, mounts, setup, Allowance::for_broker(site)?).await?;
         let files = if let Files::Read(dir) | Files::Write(dir) = files { dir.into() } else { PathBuf::new() };
-        Ok(Self { cell, git_dir: git_dir.map(Into::into).unwrap_or_default(), files })
+        Ok(Self { cell, git_dir: git_dir.map(Into::into).unwrap_or_default(), files, index })
     }
 
     async fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {
-        let line: Vec<String> = [program].iter().chain(arguments).map(|&argument| argument.into()).collect();
-        Ok(Running { name: line[..2].join(" "), process: self.cell.spawn(line).await?, or_code: 0, said: Vec::new() })
+        let mut line: Vec<String> = [program].iter().chain(arguments).map(|&argument| argument.into()).collect();
+        let name = line[..2].join(" ");
+        if ON_THE_FILES.contains(&arguments[0]) {
+            line.splice(0..0, ["env".into(), "GIT_WORK_TREE=/files".into(), format!("GIT_INDEX_FILE={}", self.index)]);
+        }
+        Ok(Running { name, process: self.cell.spawn(line).await?, or_code: 0, said: Vec::new() })
     }
 
     /// Gives the output, if Git exits with 0 or with `or_code`.
@@ -119,25 +126,9 @@ impl Vault {
         self.run(arguments, input, 0, MAX_OUTPUT_BYTES).await
     }
 
-    /// For a command that prints an object's id.
+    /// For a command that prints text, such as an object's id.
     async fn id(&self, arguments: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.git(arguments, b"").await?).trim().into())
-    }
-
-    /// Gives Git `before`, the caller's stream and `after`.
-    async fn feed(&self, arguments: &[&str], before: &str, stream: &mut Reader, after: &str) -> Result<()> {
-        let mut git = self.start("git", arguments).await?;
-        let pipe = git.process.input.take();
-        let feed = async move {
-            let mut pipe = pipe.ok_or(io::ErrorKind::BrokenPipe)?;
-            pipe.write_all(before.as_bytes()).await?;
-            while let Some(chunk) = stream.chunk().await? {
-                pipe.write_all(&chunk).await?;
-            }
-            pipe.write_all(after.as_bytes()).await
-        };
-        // Both commands refuse a stream that ends early, and say better than a broken pipe what was wrong.
-        tokio::join!(feed, git.gather(MAX_OUTPUT_BYTES)).1.map(drop)
     }
 
     async fn pour(&self, arguments: &[&str], input: &[u8], caller: &mut Writer) -> Result<()> {
@@ -152,24 +143,6 @@ impl Vault {
         tokio::try_join!(async move { Ok(fill(pipe, input).await) }, pour).map(drop)
     }
 
-    /// Fills a new vault from the streams of `Manage::Add`, and gives the project's first commit.
-    pub async fn import(&self, history: Option<&History>, stream: &mut Reader) -> Result<String> {
-        self.git(&["init", "--quiet", "--bare", "--object-format=sha1", "--template=/run/template"], b"").await?;
-        let mut parent = String::new();
-        if let Some(History { head, .. }) = history {
-            self.feed(&["index-pack", "--stdin"], "", stream, "").await?;
-            parent = format!("from {}\n", self.id(&["rev-parse", "--verify", "--end-of-options", head]).await?);
-        }
-        let now = jiff::Timestamp::now().as_second();
-        let commit = format!(
-            "commit refs/keep/first\ncommitter sim-one <sim-one@localhost> {now} +0000\ndata <<END\nThe files as they were added\nEND\n{parent}deleteall\n"
-        );
-        self.feed(&["fast-import", "--quiet", "--done"], &commit, stream, "done\n").await?;
-        let unchanged =
-            history.is_some() && self.tree("refs/keep/first^").await? == self.tree("refs/keep/first").await?;
-        self.id(&["rev-parse", if unchanged { "refs/keep/first^" } else { "refs/keep/first" }]).await
-    }
-
     pub async fn tree(&self, commit: &str) -> Result<String> {
         self.id(&["rev-parse", &format!("{commit}^{{tree}}")]).await
     }
@@ -178,6 +151,29 @@ impl Vault {
     pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
         let parents = parents.iter().flat_map(|parent| ["-p", parent]);
         self.id(&["commit-tree", tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await
+    }
+
+    /// The identity is given to this one command, and is stored in no config.
+    pub async fn commit_as(&self, author: &Identity, tree: &str, parent: &str, message: &str) -> Result<String> {
+        let (name, email) = (format!("user.name={}", author.name), format!("user.email={}", author.email));
+        self.id(&["-c", &name, "-c", &email, "commit-tree", tree, "-p", parent, "-m", message]).await
+    }
+
+    pub async fn check_branch_name(&self, name: &str) -> Result<()> {
+        let plain = name.len() <= 200
+            && name.bytes().all(|byte| byte.is_ascii_graphic())
+            && !name.starts_with('-')
+            && !["HEAD", "@"].contains(&name);
+        match plain && self.git(&["check-ref-format", &format!("refs/heads/{name}")], b"").await.is_ok() {
+            true => Ok(()),
+            false => {
+                Err(Kind::Invalid.because(format_args!("{:?} cannot be the name of a branch", text::head(name, 200))))
+            }
+        }
+    }
+
+    pub async fn log(&self, tip: &str, paths: &[&str]) -> Result<String> {
+        self.id(&[&["log", "-30", "--format=%h %as %an: %s", tip, "--"], paths].concat()).await
     }
 
     pub async fn merge(&self, ours: &str, theirs: &str) -> Result<Merged> {
@@ -208,10 +204,6 @@ impl Vault {
     /// keep their times, and ignored ones stay.
     pub async fn check_out(&self, trees: &[&str]) -> Result<()> {
         self.git(&[&["read-tree", "--reset", "-u"], trees].concat(), b"").await.map(drop)
-    }
-
-    pub async fn send_archive(&self, commit: &str, caller: &mut Writer) -> Result<()> {
-        self.pour(&["-c", "tar.umask=022", "archive", "--format=tar", commit], b"", caller).await
     }
 
     /// Deletes every file of the draft that is not in its last snapshot.

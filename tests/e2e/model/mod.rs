@@ -142,6 +142,13 @@ impl Request {
         self.messages()[0]["content"].as_str().unwrap()
     }
 
+    pub fn tools(&self) -> Vec<&str> {
+        list(&self.body["tools"])
+            .iter()
+            .map(|tool| tool.get("function").unwrap_or(tool)["name"].as_str().unwrap())
+            .collect()
+    }
+
     pub fn is_compaction(&self) -> bool {
         self.body.to_string().contains("Write the notes now")
     }

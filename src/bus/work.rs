@@ -1,0 +1,168 @@
+//! What a coding task asks of the sandbox broker. It names a project and a session, and the broker picks the draft.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{approval::Check, sandbox::Exit};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// Keeps the session's draft, and the processes in it, until the request is withdrawn. Its one update says so.
+    Lease,
+    /// Ends with a [`Briefing`].
+    Brief,
+    /// Ends with a [`Ran`].
+    Shell { effect: String, script: String, seconds: NonZeroU32 },
+    /// Ends with text for the model. Only a request that writes has an effect.
+    Files { effect: Option<String>, request: Files },
+    /// Ends with text for the model.
+    Git(GitQuery),
+    /// Runs the project's own checks and these. Ends with the [`Evidence`].
+    Check { commands: Vec<String>, before_the_change: bool },
+    /// Ends with a `Landing`, and is asked again once that is settled. With `tree`, nothing but that tree is offered.
+    Land { effect: String, tree: Option<String> },
+    /// Commits what the session has landed. Ends with a `Landing`, and is asked again once that is settled.
+    Commit { effect: String, message: String, branch: Option<String> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Briefing {
+    /// `repos/<slug>` or `projects/<slug>`.
+    pub path: String,
+    /// The project's guidance and its first files.
+    pub overview: String,
+    /// The checks that its owner set.
+    pub checks: Vec<String>,
+    /// What earlier tasks of the session changed and did not land.
+    pub unlanded: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ran {
+    pub exit: Exit,
+    /// Its start and its end. Empty if it was streamed.
+    pub output: String,
+}
+
+/// What the broker saw of one tree.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub tree: String,
+    /// The paths in which it differs from the project.
+    pub files: Vec<String>,
+    pub checks: Vec<(Check, Ran)>,
+}
+
+/// The doc comments of these types are what the model reads.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Files {
+    Overview,
+    List(List),
+    Read(Read),
+    Search(Search),
+    Symbols(Symbols),
+    Write(Write),
+    Edit(Vec<Edit>),
+}
+
+/// List the files under a folder, without ignored ones.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    /// By default the project's top.
+    #[serde(default)]
+    pub path: String,
+    /// Only files that match, at any depth, such as `*.py`.
+    #[serde(default)]
+    pub glob: String,
+}
+
+/// Read a text file. Each line starts with its number and a tab, which are not in the file.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Read {
+    pub path: String,
+    /// The first line to read.
+    #[serde(default)]
+    pub line: usize,
+    /// How many lines.
+    #[serde(default)]
+    pub count: usize,
+}
+
+/// Find the lines that match a regular expression.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// In any letter case if it has no capital.
+    pub pattern: String,
+    /// A file or folder. By default the whole project.
+    #[serde(default)]
+    pub path: String,
+    /// Only in files that match, such as `*.py`.
+    #[serde(default)]
+    pub glob: String,
+}
+
+/// Look at code by its syntax, in Rust, Python, JavaScript, TypeScript, Go or C.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Symbols {
+    /// `outline` lists what the file `path` defines. The others find where `name` is defined or used.
+    pub find: SymbolQuery,
+    /// One identifier.
+    #[serde(default)]
+    pub name: String,
+    /// A file or folder. By default the whole project.
+    #[serde(default)]
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SymbolQuery {
+    Outline,
+    Definitions,
+    References,
+}
+
+/// Create a file, or replace all of one. To change part of a file, use edit_file.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Write {
+    pub path: String,
+    pub content: String,
+}
+
+/// Replace one exact piece of text in a file.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub path: String,
+    /// As it is in the file, with enough around it to match only once.
+    pub old: String,
+    pub new: String,
+    /// Replace every match.
+    #[serde(default)]
+    pub all: bool,
+}
+
+/// See what the draft has changed (`status`, `diff`), or the project's history (`log`).
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GitQuery {
+    pub show: GitView,
+    /// Only for this file or folder.
+    #[serde(default)]
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum GitView {
+    Status,
+    Diff,
+    Log,
+}

@@ -1,0 +1,257 @@
+//! A person's own folder, and what sim-one remembers of it to send only what has changed.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use super::{
+    apply, git,
+    listing::{self, Files, Stamp},
+    source::Source,
+};
+use crate::{
+    bus::sandbox::{Action, Manage, Project, Sync, Unapplied},
+    cli::{output::remark, sandbox},
+    failure::{Failure, Kind},
+    instance::{self, Instance},
+    name::Name,
+    text,
+};
+
+/// How often the project may move on while the folder is being read.
+const MAX_ATTEMPTS: usize = 5;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Notes {
+    session: Option<String>,
+    /// Ignored paths that are sent all the same.
+    included: BTreeSet<Vec<u8>>,
+    /// The digest of the withheld paths that the person was last told of.
+    withheld: [u8; 32],
+}
+
+/// The folder's files as `commit` has them.
+#[derive(Default, Serialize, Deserialize)]
+struct Manifest {
+    commit: String,
+    files: Files,
+}
+
+pub struct Folder {
+    instance: Instance,
+    top: PathBuf,
+    /// Where its notes and manifest are kept.
+    state: PathBuf,
+    notes: Notes,
+}
+
+impl Folder {
+    pub fn at(instance: &Instance, top: PathBuf) -> Result<Self> {
+        let home = std::env::home_dir().map(|home| home.join(".local/state"));
+        let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute()).or(home);
+        let key = Sha256::digest(
+            [instance.run_dir().as_os_str().as_encoded_bytes(), b"\0", top.as_os_str().as_encoded_bytes()].concat(),
+        );
+        let state = base
+            .context("you have no home directory; set XDG_STATE_HOME")?
+            .join("sim-one/folders")
+            .join(hex::encode(&key[..16]));
+        instance::create_private_dir(&state)?;
+        Ok(Self { instance: instance.clone(), notes: load(&state.join("notes")), top, state })
+    }
+
+    /// The nearest folder that is a project already, or else the top of the repository, or else this one.
+    pub async fn here(instance: &Instance) -> Result<Self> {
+        let here = std::env::current_dir()?;
+        let is_home = |dir: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(dir));
+        let repository =
+            git::line(&here, &["rev-parse", "--show-toplevel"]).map(PathBuf::from).filter(|top| !is_home(top));
+        let projects: Vec<Project> = super::manage(instance, Manage::List).await?;
+        let mut candidates =
+            here.ancestors().take_while(|dir| repository.as_ref().is_none_or(|top| dir.starts_with(top)));
+        let known = candidates
+            .find(|dir| projects.iter().any(|project| Path::new(&project.source) == *dir))
+            .map(Path::to_owned);
+        Self::at(instance, known.or(repository).unwrap_or(here))
+    }
+
+    /// For a person who is in a folder within it.
+    pub fn whereabouts(&self) -> String {
+        let within = std::env::current_dir()
+            .ok()
+            .and_then(|here| Some(here.strip_prefix(&self.top).ok()?.display().to_string()));
+        within
+            .filter(|within| !within.is_empty())
+            .map(|within| format!("\n\n(I am in the project's folder {within}.)"))
+            .unwrap_or_default()
+    }
+
+    pub fn last_session(&self) -> Result<String> {
+        self.notes.session.clone().context("there is no earlier task in this folder to continue")
+    }
+
+    pub fn new_session(&mut self, project: &Name) -> Result<String> {
+        let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system());
+        let session = format!("{project}-{}-{:04x}", now.strftime("%F"), getrandom::u32()? >> 16);
+        self.notes.session = Some(session.clone());
+        save(&self.state.join("notes"), &self.notes).map(|()| session)
+    }
+
+    pub fn include(&mut self, include: &[PathBuf], exclude: &[PathBuf]) -> Result<()> {
+        let inner = |path: &PathBuf| {
+            let absolute = std::path::absolute(path)?;
+            let (dir, name) = absolute.parent().zip(absolute.file_name()).context("it names no file")?;
+            let inner =
+                dir.canonicalize()?.strip_prefix(&self.top).ok().context("it is outside the project")?.join(name);
+            ensure!(!inner.iter().any(|part| part.eq_ignore_ascii_case(".git")), "it is Git's own");
+            anyhow::Ok(inner.into_os_string().into_encoded_bytes())
+        };
+        for path in include {
+            let found = path.symlink_metadata().map_err(Into::into).and_then(|_| inner(path));
+            self.notes.included.insert(found.with_context(|| format!("cannot include {}", path.display()))?);
+        }
+        for path in exclude {
+            ensure!(
+                inner(path).is_ok_and(|inner| self.notes.included.remove(&inner)),
+                "{} was not included",
+                path.display()
+            );
+        }
+        if include.is_empty() && exclude.is_empty() { Ok(()) } else { save(&self.state.join("notes"), &self.notes) }
+    }
+
+    /// Keeps a second command in the same folder out.
+    fn lock(&self) -> Result<File> {
+        let file = File::create(self.state.join("lock"))?;
+        Ok(file.lock().map(|()| file)?)
+    }
+
+    /// Makes the folder a project if it is none. Otherwise gives it what has landed, and the project what has changed.
+    pub async fn bring_in_step(&mut self) -> Result<Name> {
+        let _lock = self.lock()?;
+        for _ in 0..MAX_ATTEMPTS {
+            let projects: Vec<Project> = super::manage(&self.instance, Manage::List).await?;
+            let Some(mut project) = projects.iter().find(|project| Path::new(&project.source) == self.top).cloned()
+            else {
+                return self.add(&projects).await;
+            };
+            if let Some((head, _)) = self.apply_locked(&project.slug).await? {
+                project.head = head;
+            }
+            match self.sync(&project).await {
+                Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind == Kind::Conflict) => {
+                }
+                synced => return synced.map(|()| project.slug),
+            }
+        }
+        bail!("the project keeps changing; try again")
+    }
+
+    fn read(&mut self) -> Result<Source> {
+        let source = Source::folder(self.top.clone(), &self.instance, &self.notes.included)?;
+        let told: [u8; 32] = Sha256::digest(source.withheld.join("\0")).into();
+        if std::mem::replace(&mut self.notes.withheld, told) != told {
+            if !source.withheld.is_empty() {
+                let withheld = text::one_line(&source.withheld.join(", "), 400);
+                remark(&format!("Withheld, as Git ignores them: {withheld}. `--include PATH` sends one."));
+            }
+            save(&self.state.join("notes"), &self.notes)?;
+        }
+        Ok(source)
+    }
+
+    async fn add(&mut self, projects: &[Project]) -> Result<Name> {
+        let source = self.read()?;
+        let name = source.slug().map_or("project".into(), |slug| text::head(&slug, 60).to_owned());
+        let mut slugs = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
+        let slug = slugs.find(|slug| projects.iter().all(|project| *project.slug != **slug)).unwrap_or(name).parse()?;
+        let files = source.files.clone();
+        let project = super::create(&self.instance, source, slug).await?;
+        remark(&super::describe_added(&project, files.len()));
+        save(&self.state.join("manifest"), &Manifest { commit: project.head, files })?;
+        Ok(project.slug)
+    }
+
+    async fn sync(&mut self, project: &Project) -> Result<()> {
+        let (source, manifest) = (self.read()?, load::<Manifest>(&self.state.join("manifest")));
+        let whole = manifest.commit != project.head;
+        let before = if whole { &[][..] } else { &manifest.files };
+        let find = |files: &'_ [(Vec<u8>, Stamp)], path: &Vec<u8>| {
+            files.binary_search_by(|(other, _)| other.cmp(path)).ok().map(|place| files[place].1)
+        };
+        let changed =
+            source.files.iter().filter(|(path, stamp)| *stamp == Stamp::UNKNOWN || find(before, path) != Some(*stamp));
+        let changed: Vec<_> = changed.map(|(path, _)| path.clone()).collect();
+        let deleted: Vec<_> = before
+            .iter()
+            .filter(|(path, _)| find(&source.files, path).is_none())
+            .map(|(path, _)| path.clone())
+            .collect();
+        if !whole && changed.is_empty() && deleted.is_empty() && source.checkout == project.checkout {
+            return Ok(());
+        }
+        let (files, count) = (source.files.clone(), changed.len() + deleted.len());
+        let (checkout, history) = (source.checkout.clone(), source.history(project.checkout.head.as_deref()));
+        let upload = source.into_upload(history.is_some().then(|| project.checkout.head.clone()), deleted, changed);
+        let sync = Sync { project: project.slug.clone(), parent: project.head.clone(), whole, checkout, history };
+        let commit: String =
+            sandbox::exchange(&self.instance, Action::Manage(Manage::Sync(Box::new(sync))), Some(upload)).await?;
+        if count > 0 {
+            remark(&format!("Sent {}.", text::count(count, if whole { "file" } else { "changed file" })));
+        }
+        save(&self.state.join("manifest"), &Manifest { commit, files })
+    }
+
+    /// Gives the folder all that has landed or been committed. Gives false if something was in conflict.
+    pub async fn apply(&self, project: &Name) -> Result<bool> {
+        let _lock = self.lock()?;
+        Ok(self.apply_locked(project).await?.is_none_or(|(_, clean)| clean))
+    }
+
+    /// The broker hears of it last, and each step can be done twice. So the next run finishes one that was cut short.
+    async fn apply_locked(&self, project: &Name) -> Result<Option<(String, bool)>> {
+        let (contents, unapplied): (_, Unapplied) =
+            sandbox::capture(&self.instance, Action::Manage(Manage::Unapplied { project: project.clone() })).await?;
+        let Unapplied { head, files, branches, applied } = unapplied;
+        if head == applied && branches.is_empty() {
+            return Ok(None);
+        }
+        let mut clean = apply::files(&self.top, &files, &contents)?;
+        for branch in &branches {
+            let (pack, ()) = sandbox::capture(
+                &self.instance,
+                Action::Manage(Manage::Pack { project: project.clone(), branch: branch.clone() }),
+            )
+            .await?;
+            clean &= apply::branch(&self.top, branch, &pack)?;
+        }
+        let mut manifest: Manifest = load(&self.state.join("manifest"));
+        if manifest.commit == applied {
+            // Whatever the folder now has at these paths is sent next time.
+            manifest.files.splice(0..0, files.into_iter().map(|file| (file.path, Stamp::UNKNOWN)));
+            listing::put_in_order(&mut manifest.files);
+            save(&self.state.join("manifest"), &Manifest { commit: head.clone(), ..manifest })?;
+        }
+        super::manage::<()>(&self.instance, Manage::Applied { project: project.clone(), head: head.clone(), branches })
+            .await?;
+        Ok(Some((head, clean)))
+    }
+}
+
+/// A file that is missing or damaged only means that everything is sent again.
+fn load<T: Default + DeserializeOwned>(file: &Path) -> T {
+    fs::read(file).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
+}
+
+fn save(file: &Path, value: &impl Serialize) -> Result<()> {
+    let mut new = tempfile::NamedTempFile::new_in(file.parent().context("it has no folder")?)?;
+    new.write_all(&postcard::to_stdvec(value)?)?;
+    new.persist(file).map(drop).with_context(|| format!("cannot write {}", file.display()))
+}

@@ -1,0 +1,124 @@
+//! What each profile is told. It sees this, and nothing of another's session.
+
+use std::fmt::Write;
+
+use super::stages::{Stage, Stages, last};
+use crate::{
+    bus::{approval::Outcome, sandbox::Landing, work::Evidence},
+    orchestrator::tools::shell,
+    text,
+};
+
+/// Sections of a prompt. One that is too long loses its middle, so that the whole fits `room`.
+pub struct Brief {
+    sections: Vec<(&'static str, String)>,
+}
+
+impl Brief {
+    fn with(mut self, title: &'static str, body: impl Into<String>) -> Self {
+        self.sections.extend(Some((title, body.into())).filter(|(_, body)| !body.trim().is_empty()));
+        self
+    }
+
+    pub fn fit(self, room: usize) -> String {
+        let lengths = self.sections.iter().map(|(_, body)| body.len()).collect();
+        let cap = crate::orchestrator::context::fair_cap(lengths, room).unwrap_or(usize::MAX);
+        let sections = self.sections.iter().map(|(title, body)| format!("{title}{}", text::ends(body.trim_end(), cap)));
+        sections.collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+pub struct Briefs<'a> {
+    pub task: &'a str,
+    /// The person's own words.
+    pub message: &'a str,
+    pub stages: &'a Stages<'a>,
+}
+
+fn bullets(items: &[String]) -> String {
+    items.iter().map(|item| format!("- {item}\n")).collect()
+}
+
+/// With the output of those that failed.
+fn checks(evidence: Option<&Evidence>) -> String {
+    let mut told = String::new();
+    for (check, ran) in evidence.iter().flat_map(|evidence| &evidence.checks) {
+        let _ = writeln!(told, "`{}` {}", check.command, check.verdict());
+        if check.outcome != Outcome::Passed {
+            let _ = writeln!(told, "{}\n", shell::describe(ran));
+        }
+    }
+    told
+}
+
+impl Briefs<'_> {
+    /// What all tasks on a project share comes first, so that providers' caches hit.
+    fn start(&self, with_overview: bool) -> Brief {
+        let overview = last!(self.stages, Briefed).filter(|_| with_overview).map_or("", |briefing| &briefing.overview);
+        let own_words = if self.task.contains(self.message.trim()) { "" } else { self.message };
+        Brief { sections: Vec::new() }
+            .with("", overview)
+            .with("# The task\n", self.task)
+            .with("# The person's own words\n", own_words)
+    }
+
+    fn plan(&self) -> String {
+        last!(self.stages, Triaged).map(|triage| bullets(&triage.plan)).unwrap_or_default()
+    }
+
+    fn so_far(&self) -> String {
+        let summaries = self.stages.0.iter().filter_map(|stage| match stage {
+            Stage::Implemented(report) => Some(report.summary.clone()),
+            Stage::Debugged(diagnosis) => Some(diagnosis.summary.clone()),
+            _ => None,
+        });
+        bullets(&summaries.collect::<Vec<_>>())
+    }
+
+    fn unlanded(&self) -> String {
+        last!(self.stages, Briefed).map(|briefing| bullets(&briefing.unlanded)).unwrap_or_default()
+    }
+
+    pub fn triage(&self) -> Brief {
+        let own = last!(self.stages, Briefed).map(|briefing| bullets(&briefing.checks)).unwrap_or_default();
+        self.start(true)
+            .with("# Checks that always run, and need not be in `verify`\n", own)
+            .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
+    }
+
+    pub fn implementer(&self, files: String) -> Brief {
+        let brief = self.start(true).with("# The plan\n", self.plan());
+        match self.stages.0.last() {
+            Some(Stage::Reviewed(review)) => brief.with("# Done so far\n", self.so_far()).with("# The review asks for these changes\n", bullets(&review.findings)),
+            Some(Stage::Offered(Ok(Landing::Changed { conflicts }))) => brief.with("# Done so far\n", self.so_far()).with(
+                "# The project has changed in the same places. Keep what both sides meant, and remove the conflict markers, in\n",
+                bullets(conflicts),
+            ),
+            _ => brief
+                .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
+                .with("# The checks, before any change\n", checks(last!(self.stages, CheckedBefore))),
+        }
+        .with("# Files, as read_file shows them\n", files)
+    }
+
+    pub fn debugger(&self, diff: String) -> Brief {
+        let brief = self.start(true).with("# The plan\n", self.plan()).with("# Done so far\n", self.so_far());
+        brief.with("# The diff so far\n", diff).with("# The checks\n", checks(last!(self.stages, Checked)))
+    }
+
+    /// Not what the implementer says of its work.
+    pub fn reviewer(&self, diff: String) -> Brief {
+        let checks = Some(checks(last!(self.stages, Checked))).filter(|checks| !checks.is_empty());
+        self.start(true)
+            .with("# The diff. If its middle is cut, the git tool shows it by path\n", diff)
+            .with("# The checks\n", checks.unwrap_or("None was run.".into()))
+    }
+
+    pub fn committer(&self, log: String) -> Brief {
+        let asked = last!(self.stages, Triaged).map_or("", |triage| &triage.git);
+        self.start(false)
+            .with("# Asked for in Git\n", asked)
+            .with("# What was done\n", self.so_far())
+            .with("# The project's log\n", log)
+    }
+}

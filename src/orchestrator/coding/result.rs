@@ -1,0 +1,127 @@
+//! A finished task's result. Its status, evidence and last line come from the sandbox broker, never from a model.
+
+use super::stages::{Stage, Stages, last};
+use crate::{
+    bus::{
+        approval::{Check, is_verified},
+        chat::{ProfileResult, Task, TaskStatus, Usage},
+        sandbox::Landing,
+    },
+    orchestrator::tools::submit::Verdict,
+    text,
+};
+
+pub fn verification(checks: &[Check]) -> String {
+    let told: Vec<_> =
+        checks.iter().map(|check| format!("`{}` {}", text::one_line(&check.command, 200), check.verdict())).collect();
+    let told = if told.is_empty() { "no check was run".into() } else { told.join("; ") };
+    format!("The change is {}: {told}.", if is_verified(checks) { "verified" } else { "unverified" })
+}
+
+pub fn of(stages: &Stages, usage: Usage) -> Task {
+    let (evidence, kept) =
+        (last!(stages, Checked), "Its work stays in the draft, for you to follow up or land as it is.");
+    // What was seen of files that have been worked on since is no evidence.
+    let since = || stages.0.iter().rev().take_while(|stage| !matches!(stage, Stage::Checked(_)));
+    let is_stale = since().any(|stage| {
+        matches!(
+            stage,
+            Stage::Implemented(_) | Stage::Debugged(_) | Stage::Failed(_) | Stage::Offered(Ok(Landing::Changed { .. }))
+        )
+    });
+    let mut checks: Vec<_> = evidence
+        .filter(|_| !is_stale)
+        .iter()
+        .flat_map(|evidence| &evidence.checks)
+        .map(|(check, _)| check.clone())
+        .collect();
+    let decisive = stages.0.iter().rev().find(|stage| match stage {
+        Stage::Failed(_) => last!(stages, Offered).is_none_or(|offered| !matches!(offered, Ok(Landing::Landed { .. }))),
+        other => !matches!(other, Stage::Prepared(_) | Stage::Committed(_)),
+    });
+    let (status, mut outcome) = match decisive {
+        Some(Stage::Offered(Ok(Landing::Landed { files, checks: seen, .. }))) => {
+            checks.clone_from(seen);
+            (TaskStatus::Landed, format!("Landed {}. {}", text::count(*files, "file"), verification(seen)))
+        }
+        Some(Stage::Offered(Err(failure))) => {
+            (TaskStatus::NotLanded, format!("{}. {} {kept}", text::sentence(&failure.message), verification(&checks)))
+        }
+        Some(Stage::Offered(Ok(Landing::Changed { .. }))) => {
+            (TaskStatus::NotLanded, format!("Nothing landed, as the project kept changing. {kept}"))
+        }
+        Some(Stage::Reviewed(review)) => {
+            let how = if review.verdict == Verdict::Reject { "rejected" } else { "did not accept" };
+            (
+                TaskStatus::Rejected,
+                format!("Nothing landed, as the review {how} the change. {} {kept}", verification(&checks)),
+            )
+        }
+        Some(Stage::Failed(failure)) => (
+            TaskStatus::Failed,
+            format!(
+                "Nothing landed, as the task failed: {}.",
+                text::one_line(&failure.message, 1000).trim_end_matches('.')
+            ),
+        ),
+        _ if checks.is_empty() || is_verified(&checks) => (TaskStatus::Unchanged, "No file was changed.".into()),
+        _ => (
+            TaskStatus::Unchanged,
+            format!("No file was changed. {}", verification(&checks).replace("The change is", "The project is")),
+        ),
+    };
+    match (last!(stages, Committed), last!(stages, Failed)) {
+        (Some(Ok(Landing::Committed { commit, branch })), _) => {
+            outcome += &format!(" Committed {} on {branch}.", text::head(commit, 10))
+        }
+        (Some(Ok(_)), _) => outcome += " This conversation has landed nothing that is left to commit.",
+        (Some(Err(failure)), _) => outcome += &format!(" {}.", text::sentence(&failure.message)),
+        (None, Some(failure)) if status != TaskStatus::Failed => {
+            outcome += &format!(" Nothing was committed: {failure}.")
+        }
+        (None, _) => {}
+    }
+
+    let profiles = stages.0.iter().filter_map(|stage| {
+        let (profile, result) = match stage {
+            Stage::Triaged(triage) => ("triage", serde_json::json!(triage)),
+            Stage::Implemented(report) => ("implementer", serde_json::json!(report)),
+            Stage::Debugged(diagnosis) => ("test-debug", serde_json::json!(diagnosis)),
+            Stage::Reviewed(review) => ("code-review", serde_json::json!(review)),
+            Stage::Prepared(publication) => ("github", serde_json::json!(publication)),
+            _ => return None,
+        };
+        Some(ProfileResult { profile: profile.into(), result })
+    });
+    let (triage, path) = (last!(stages, Triaged), last!(stages, Briefed).map_or("", |briefing| &briefing.path));
+    Task {
+        status,
+        verified: is_verified(&checks),
+        outcome,
+        summary: last!(stages, Implemented)
+            .map(|report| &report.summary)
+            .or(triage.map(|triage| &triage.answer))
+            .cloned()
+            .unwrap_or_default(),
+        plan: triage.map(|triage| triage.plan.clone()).unwrap_or_default(),
+        profiles: profiles.collect(),
+        evidence: checks,
+        files: evidence.iter().flat_map(|evidence| &evidence.files).map(|file| format!("{path}/{file}")).collect(),
+        usage,
+    }
+}
+
+/// For the orchestrator's model, which needs no more of it than it will tell.
+pub fn tell(task: &Task, stages: &Stages) -> String {
+    let mut told = vec![task.outcome.clone(), task.summary.clone()];
+    told.extend(last!(stages, Debugged).map(|diagnosis| format!("Debugging: {}", diagnosis.summary)));
+    told.extend(
+        last!(stages, Reviewed).iter().flat_map(|review| &review.findings).map(|finding| format!("Review: {finding}")),
+    );
+    told.extend(
+        last!(stages, Checked)
+            .filter(|checked| !checked.files.is_empty())
+            .map(|checked| format!("Files: {}", text::one_line(&checked.files.join(", "), 2000))),
+    );
+    told.join("\n")
+}

@@ -1,0 +1,178 @@
+//! What a coding task does next: a pure function of the stages that it has finished.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    bus::{
+        approval::Outcome,
+        sandbox::{Exit, Landing},
+        work::{Briefing, Evidence},
+    },
+    failure::{Failure, Result},
+    orchestrator::tools::submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
+};
+
+const MAX_DEBUG_ROUNDS: usize = 3;
+const MAX_REVISIONS: usize = 2;
+/// How often the project may move on under a change that is ready.
+const MAX_MERGES: usize = 4;
+
+/// A checkpoint: a stage that is in the journal is never done again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Briefed(Briefing),
+    Triaged(Triage),
+    CheckedBefore(Evidence),
+    Implemented(Report),
+    Checked(Evidence),
+    Debugged(Diagnosis),
+    Reviewed(Review),
+    Offered(Result<Landing>),
+    Prepared(Publication),
+    Committed(Result<Landing>),
+    Failed(Failure),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Brief,
+    Triage,
+    CheckBefore,
+    Implement,
+    Check,
+    Debug,
+    Review,
+    Land,
+    PrepareCommit,
+    Commit,
+    End,
+}
+
+pub struct Stages<'a>(pub Vec<&'a Stage>);
+
+/// The content of the last stage of one kind.
+macro_rules! last {
+    ($stages:expr, $kind:ident) => {
+        $stages.0.iter().rev().find_map(|stage| if let Stage::$kind(content) = stage { Some(content) } else { None })
+    };
+}
+pub(super) use last;
+
+impl Stages<'_> {
+    fn count(&self, kind: impl Fn(&Stage) -> bool) -> usize {
+        self.0.iter().filter(|stage| kind(stage)).count()
+    }
+
+    /// The commands that the model has chosen. One is replaced only if the broker saw that its program is missing.
+    pub fn chosen_checks(&self) -> Vec<String> {
+        let mut commands = last!(self, Triaged).map(|triage| triage.verify.clone()).unwrap_or_default();
+        for pair in self.0.windows(2) {
+            if let [Stage::Checked(evidence), Stage::Debugged(Diagnosis { instead, .. })] = pair {
+                let missing =
+                    evidence.checks.iter().filter(|(check, ran)| !check.by_owner && ran.exit == Exit::Code(127));
+                for ((check, _), other) in missing.zip(instead) {
+                    commands
+                        .iter_mut()
+                        .filter(|command| command.trim() == check.command)
+                        .for_each(|command| command.clone_from(other));
+                }
+            }
+        }
+        commands
+    }
+
+    pub fn next(&self) -> Next {
+        let git = if last!(self, Triaged).is_some_and(|triage| !triage.git.trim().is_empty()) {
+            Next::PrepareCommit
+        } else {
+            Next::End
+        };
+        let may_debug = self.count(|stage| matches!(stage, Stage::Debugged(_))) < MAX_DEBUG_ROUNDS;
+        let Some(last) = self.0.last() else { return Next::Brief };
+        match last {
+            Stage::Briefed(_) => Next::Triage,
+            Stage::Triaged(Triage { plan, answer, .. })
+                if plan.is_empty() && (!answer.is_empty() || git != Next::End) =>
+            {
+                git
+            }
+            Stage::Triaged(_) => Next::CheckBefore,
+            Stage::CheckedBefore(_) => Next::Implement,
+            Stage::Implemented(_) | Stage::Debugged(_) => Next::Check,
+            Stage::Checked(evidence) => {
+                let failing = evidence.checks.iter().any(|(check, _)| check.outcome != Outcome::Passed);
+                let is_stuck = matches!(&self.0[..], [.., Stage::Checked(earlier), Stage::Debugged(_), _] if earlier.tree == evidence.tree);
+                match (failing && may_debug && !is_stuck, evidence.files.is_empty()) {
+                    (true, _) => Next::Debug,
+                    (false, true) => git,
+                    (false, false) => Next::Review,
+                }
+            }
+            Stage::Reviewed(Review { verdict: Verdict::Accept, .. }) => Next::Land,
+            Stage::Reviewed(Review { verdict: Verdict::Revise, .. })
+                if self.count(|stage| matches!(stage, Stage::Implemented(_))) <= MAX_REVISIONS =>
+            {
+                Next::Implement
+            }
+            Stage::Offered(Ok(Landing::Changed { conflicts }))
+                if self.count(|stage| matches!(stage, Stage::Offered(_))) <= MAX_MERGES =>
+            {
+                if conflicts.is_empty() {
+                    Next::Check
+                } else {
+                    Next::Implement
+                }
+            }
+            Stage::Offered(Ok(Landing::Landed { .. } | Landing::Unchanged)) => git,
+            Stage::Prepared(_) => Next::Commit,
+            Stage::Reviewed(_) | Stage::Offered(_) | Stage::Committed(_) | Stage::Failed(_) => Next::End,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::bus::{approval::Check, work::Ran};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_task_ends_and_offers_only_what_was_just_checked_and_accepted(choices in prop::collection::vec(0..6u8, 40)) {
+            let mut done = Vec::new();
+            for choice in choices {
+                let outcome = if choice < 2 { Outcome::Passed } else { Outcome::Failed };
+                let check = Check { command: "test".into(), by_owner: false, outcome, before: Outcome::NotRun };
+                let ran = Ran { exit: Exit::Code(choice), output: String::new() };
+                let evidence = Evidence { tree: choice.to_string(), files: vec!["a".into()], checks: vec![(check, ran)] };
+                let stage = match Stages(done.iter().collect()).next() {
+                    Next::Brief => Stage::Briefed(Briefing { path: String::new(), overview: String::new(), checks: Vec::new(), unlanded: Vec::new() }),
+                    Next::Triage => Stage::Triaged(Triage { plan: vec!["step".into()], git: "x".repeat(usize::from(choice % 2)), ..Triage::default() }),
+                    Next::CheckBefore => Stage::CheckedBefore(evidence),
+                    Next::Implement => Stage::Implemented(Report::default()),
+                    Next::Check => Stage::Checked(evidence),
+                    Next::Debug => Stage::Debugged(Diagnosis::default()),
+                    Next::Review => {
+                        let verdict = [Verdict::Reject, Verdict::Revise].get(usize::from(choice)).copied().unwrap_or(Verdict::Accept);
+                        Stage::Reviewed(Review { verdict, findings: Vec::new() })
+                    }
+                    Next::Land => {
+                        let is_due = matches!(&done[..], [.., Stage::Checked(_), Stage::Reviewed(Review { verdict: Verdict::Accept, .. })]);
+                        prop_assert!(is_due);
+                        let conflicts = vec![String::new(); usize::from(choice % 2)];
+                        Stage::Offered(Ok(if choice == 0 { Landing::Unchanged } else { Landing::Changed { conflicts } }))
+                    }
+                    Next::PrepareCommit => Stage::Prepared(Publication::default()),
+                    Next::Commit => Stage::Committed(Ok(Landing::Unchanged)),
+                    Next::End => return Ok(()),
+                };
+                done.push(stage);
+            }
+            prop_assert!(false, "it does not end");
+        }
+    }
+}

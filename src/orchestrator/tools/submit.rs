@@ -1,0 +1,98 @@
+//! `submit`, which ends a child session. Each profile has its own, whose arguments are its typed result.
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Performed};
+use crate::{
+    config::document::any_case,
+    failure::{Kind, Result},
+    orchestrator::{gate::Permit, journal::Step},
+};
+
+/// Hand in the plan, or the answer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["plan", "verify"]))]
+pub struct Triage {
+    /// The steps of the change. Empty if no file is to change.
+    pub plan: Vec<String>,
+    /// Shell commands that must pass.
+    pub verify: Vec<String>,
+    /// Up to four paths, which the implementer is then shown.
+    pub files: Vec<String>,
+    /// For a task that is only a question.
+    pub answer: String,
+    /// What the person asked for in Git, such as a commit or a branch. Empty unless they asked.
+    pub git: String,
+}
+
+/// Say that the change is made.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["summary"]))]
+pub struct Report {
+    /// What you changed, and why.
+    pub summary: String,
+}
+
+/// Say that the checks can be run again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["summary"]))]
+pub struct Diagnosis {
+    /// The cause, and what you changed.
+    pub summary: String,
+    /// Only for checks whose program was not found: the commands to run in their place.
+    pub instead: Vec<String>,
+}
+
+/// Hand in the review.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Review {
+    #[serde(deserialize_with = "any_case")]
+    pub verdict: Verdict,
+    /// Each names a file, a fault and its fix.
+    #[serde(default)]
+    pub findings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Accept,
+    Revise,
+    Reject,
+}
+
+/// Hand in the commit to make.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("required" = ["message"]))]
+pub struct Publication {
+    pub message: String,
+    /// By default the one that the person is on.
+    pub branch: String,
+}
+
+macro_rules! results {
+    ($($result:ty),*) => {$(
+        impl Action for $result {
+            fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
+                Box::pin(std::future::ready(submit(serde_json::json!(self), &permit)))
+            }
+        }
+    )*};
+}
+
+results!(Triage, Report, Diagnosis, Review, Publication);
+
+fn submit(result: serde_json::Value, permit: &Permit) -> Result<Performed> {
+    if permit.follows_a_failure {
+        return Err(
+            Kind::Conflict.because("not submitted, as a call before it failed. Deal with that, and submit again")
+        );
+    }
+    Ok(Performed::Recorded(Box::new(Step::Submitted(result)), "Submitted.".into()))
+}

@@ -1,0 +1,109 @@
+//! The model's file tools. They run in the task's cell like any command, so a link reaches nothing that a command
+//! could not. Each error says what to do instead.
+
+mod edit;
+mod find;
+mod symbols;
+
+use std::{
+    fmt::Write,
+    fs,
+    io::{ErrorKind, stdin},
+    path::Path,
+    process::ExitCode,
+};
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use crate::{
+    bus::work::{Files, List, Read},
+    text,
+};
+
+const MAX_FILE_BYTES: u64 = 32 << 20;
+/// What one answer may take of the model's context.
+const MAX_ANSWER_BYTES: usize = 30_000;
+const MAX_LINE_BYTES: usize = 2000;
+const GUIDANCE: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const MAX_GUIDANCE_BYTES: usize = 16_000;
+
+/// `sim-oned files`: the request on stdin, and the answer or the error on stdout.
+pub fn run() -> ExitCode {
+    let answer = serde_json::from_reader(stdin().lock()).map_err(Into::into).and_then(|request| match request {
+        Files::Overview => overview(),
+        Files::List(list) => find::list(&list),
+        Files::Read(request) => read(&request),
+        Files::Search(search) => find::search(&search),
+        Files::Symbols(query) => symbols::answer(&query),
+        Files::Write(write) => edit::write(&write),
+        Files::Edit(edits) => edit::apply(&edits),
+    });
+    print!("{}", answer.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone));
+    if answer.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn overview() -> Result<String> {
+    let mut overview = format!("# Files\n{}", find::list(&List { path: String::new(), glob: String::new() })?);
+    let names: Vec<_> =
+        fs::read_dir(".")?.flatten().filter(|entry| entry.path().is_file()).map(|entry| entry.file_name()).collect();
+    let files = GUIDANCE.iter().filter_map(|wanted| names.iter().find(|name| name.eq_ignore_ascii_case(wanted)));
+    let read = |name: &std::ffi::OsString| {
+        (name.clone(), text::read_file(name.as_ref()).unwrap_or_else(|error| format!("It cannot be read: {error}")))
+    };
+    if let Some((name, guidance)) = files.map(read).find(|(_, guidance)| !guidance.trim().is_empty()) {
+        let (name, shown) = (name.display(), text::head(guidance.trim(), MAX_GUIDANCE_BYTES));
+        let more = if shown.len() < guidance.trim().len() { "\n[It goes on in the file.]" } else { "" };
+        write!(overview, "\n\n# The project's guidance, from {name}\n{shown}{more}")?;
+    }
+    Ok(overview)
+}
+
+fn missing(path: &str) -> anyhow::Error {
+    let alike = Path::new(path).file_name().map(find::named).unwrap_or_default();
+    match alike.is_empty() {
+        true => anyhow!("there is no {path}. Paths start at the project's top; list_files shows what is there"),
+        false => anyhow!("there is no {path}. Did you mean {}?", alike.join(" or ")),
+    }
+}
+
+fn load(path: &str) -> Result<Vec<u8>> {
+    match fs::metadata(path) {
+        Ok(file) if file.is_dir() => bail!("{path} is a folder; use list_files"),
+        Ok(file) => {
+            ensure!(file.is_file() && file.len() <= MAX_FILE_BYTES, "{path} is too large or no plain file; use search")
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => return Err(missing(path)),
+        Err(_) => {}
+    }
+    fs::read(path).map_err(|error| anyhow!("cannot read {path}: {error}"))
+}
+
+/// One line for the model, of bounded length.
+fn clipped(line: &str, max_bytes: usize) -> String {
+    let start = text::head(line, max_bytes);
+    if start.len() < line.len() { format!("{start}[… {} more bytes]", line.len() - start.len()) } else { line.into() }
+}
+
+fn read(Read { path, line, count }: &Read) -> Result<String> {
+    let bytes = load(path)?;
+    let (content, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!text::head(&content, 8000).contains('\0'), "{path} is a binary file of {} bytes", bytes.len());
+    let (first, total) = ((*line).max(1), content.lines().count());
+    if total == 0 {
+        return Ok(format!("{path} is empty."));
+    }
+    ensure!(first <= total, "{path} has only {}", text::count(total, "line"));
+    let (mut answer, mut last) = (String::new(), 0);
+    for (number, text) in (1..).zip(content.lines()).skip(first - 1).take(if *count == 0 { usize::MAX } else { *count })
+    {
+        if answer.len() > MAX_ANSWER_BYTES {
+            break;
+        }
+        writeln!(answer, "{number}\t{}", clipped(text, if *count == 1 { MAX_ANSWER_BYTES } else { MAX_LINE_BYTES }))?;
+        last = number;
+    }
+    if last < total {
+        write!(answer, "[Lines {first} to {last} of {total}. For more, read from line {}.]", last + 1)?;
+    }
+    Ok(answer)
+}

@@ -1,0 +1,153 @@
+//! A coding task's requests, in its session's draft.
+
+use std::{io, sync::Arc};
+
+use super::{
+    Sandbox,
+    cell::PROGRAM,
+    command::{Input, Job},
+    drafts::{OnConflict, Place, Which},
+    projects,
+    proposals::{What, Wish},
+};
+use crate::{
+    bus::{
+        approval::Effect,
+        channel::Channel,
+        sandbox::{Exit, Update},
+        work::{Briefing, Files, GitQuery, GitView, Ran, Work},
+    },
+    failure::{Kind, Result},
+    name::Name,
+    text,
+};
+
+const FILE_TOOL_SECONDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(60).unwrap();
+const MAX_GIT_BYTES: usize = 1 << 20;
+
+pub struct Worker<'a> {
+    sandbox: &'a Arc<Sandbox>,
+    place: Place,
+    session: String,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(sandbox: &'a Arc<Sandbox>, owner: String, project: Name, session: String) -> Self {
+        Self { sandbox, place: Place { owner, project, which: Which::OfSession(session.clone()) }, session }
+    }
+
+    pub async fn answer(&self, work: Work, channel: &mut Channel) -> io::Result<()> {
+        let Self { sandbox, place, session } = self;
+        let wish = |effect, what| Wish {
+            effect: self.effect(effect),
+            session: session.clone(),
+            place: place.clone(),
+            what,
+            by_person: false,
+        };
+        match work {
+            Work::Lease => {
+                let _lease = match sandbox.lock(&place.owner, &place.project).await {
+                    Ok(locked) => sandbox.tasks.lease(locked.project.id, session),
+                    Err(failure) => return channel.writer.end::<()>(Err(failure)).await,
+                };
+                channel.writer.update(&Update::Settled).await?;
+                channel.reader.withdrawn().await;
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            Work::Brief => {
+                let briefing = self.brief(channel).await;
+                channel.writer.end(briefing).await
+            }
+            Work::Shell { effect, script, seconds } => {
+                let arguments = ["bash", "-c", &script].map(Into::into).into();
+                let ran = sandbox
+                    .run(&Job { seconds: Some(seconds), ..self.job(effect, arguments, Input::None) }, channel)
+                    .await;
+                channel.writer.end(ran).await
+            }
+            Work::Files { effect, request } => {
+                let answer = self.files(effect, &request, channel).await;
+                channel.writer.end(answer).await
+            }
+            Work::Git(query) => channel.writer.end(self.git(&query).await).await,
+            Work::Check { commands, before_the_change } => {
+                let evidence = sandbox.check(place, session, commands, before_the_change, channel).await;
+                channel.writer.end(evidence).await
+            }
+            Work::Land { effect, tree } => {
+                channel.writer.end(sandbox.pursue(&wish(effect, What::Land { tree })).await).await
+            }
+            Work::Commit { effect, message, branch } => {
+                channel.writer.end(sandbox.pursue(&wish(effect, What::Commit { message, branch })).await).await
+            }
+        }
+    }
+
+    fn effect(&self, id: String) -> Effect {
+        Effect { owner: self.place.owner.clone(), id }
+    }
+
+    fn job(&self, effect: String, arguments: Vec<String>, input: Input) -> Job {
+        Job {
+            effect: self.effect(effect),
+            session: self.session.clone(),
+            place: self.place.clone(),
+            arguments,
+            seconds: None,
+            input,
+            streams: false,
+        }
+    }
+
+    async fn brief(&self, channel: &mut Channel) -> Result<Briefing> {
+        let (locked, mut draft) = self.sandbox.open_draft(&self.place).await?;
+        self.sandbox.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
+        let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
+        let project = locked.into_project();
+        let (changes, overview) =
+            tokio::join!(vault.changes(&draft.base, &tree), self.files(None, &Files::Overview, channel));
+        Ok(Briefing {
+            path: projects::relative_path(&project.slug, project.repository),
+            overview: overview?,
+            checks: project.settings.checks,
+            // A draft that has grown too large to list is for the task to put right.
+            unlanded: changes.unwrap_or_default().into_iter().map(|file| file.path).collect(),
+        })
+    }
+
+    async fn files(&self, effect: Option<String>, request: &Files, channel: &mut Channel) -> Result<String> {
+        let input = Input::Bytes(serde_json::to_string(request).map_err(|error| Kind::Failed.because(error))?);
+        let job = self.job(effect.clone().unwrap_or_default(), vec![PROGRAM.into(), "files".into()], input);
+        let job = Job { seconds: Some(FILE_TOOL_SECONDS), ..job };
+        let (task, _) = self.sandbox.hold(&self.place).await?;
+        let ran = if effect.is_some() {
+            self.sandbox.run_once(&task, &job, channel).await
+        } else {
+            self.sandbox.perform(&task, &job, channel).await
+        };
+        task.release().await;
+        match ran? {
+            Ran { exit: Exit::Code(0), output } => Ok(output),
+            Ran { exit: Exit::Code(_), output } => Err(Kind::Invalid.because(output)),
+            Ran { exit: Exit::Stopped(limit), .. } => Err(Kind::Failed.because(limit)),
+        }
+    }
+
+    /// From the broker's own Git, so that nothing in the draft can tell a reviewer another story.
+    async fn git(&self, GitQuery { show, path }: &GitQuery) -> Result<String> {
+        let (locked, draft) = self.sandbox.open_draft(&self.place).await?;
+        let paths = Vec::from_iter(Some(path.trim_start_matches("./")).filter(|path| !["", "."].contains(path)));
+        let answer = if *show == GitView::Log {
+            let tip = locked.project.checkout.head.as_ref().unwrap_or(&draft.base);
+            locked.vault(&self.sandbox.site).await?.log(tip, &paths).await?
+        } else {
+            let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
+            match show {
+                GitView::Diff => vault.diff(&draft.base, &tree, &paths).await?,
+                _ => vault.status(&draft.base, &tree, &paths).await?,
+            }
+        };
+        Ok(if answer.is_empty() { "Nothing.".into() } else { text::ends(&answer, MAX_GIT_BYTES) })
+    }
+}

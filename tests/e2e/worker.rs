@@ -1,0 +1,180 @@
+//! A scripted model for the Coding Worker, and the person's repository that it works on.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::{
+    instance::*,
+    model::{Answer, Api, Model, Request, calls, says},
+    project::*,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Orchestrator,
+    Triage,
+    Implementer,
+    Debugger,
+    Reviewer,
+    Committer,
+}
+
+impl Role {
+    /// By the fields of its `submit`.
+    pub fn of(request: &Request) -> Self {
+        let submit =
+            list(&request.body["tools"]).iter().map(|tool| &tool["function"]).find(|tool| tool["name"] == "submit");
+        let roles = [
+            ("verify", Self::Triage),
+            ("instead", Self::Debugger),
+            ("summary", Self::Implementer),
+            ("verdict", Self::Reviewer),
+            ("message", Self::Committer),
+        ];
+        let has = |field: &str| submit.is_some_and(|submit| submit["parameters"]["properties"].get(field).is_some());
+        roles.into_iter().find(|(field, _)| has(field)).map_or(Self::Orchestrator, |(_, role)| role)
+    }
+
+    /// What it does when its script is used up.
+    fn by_default(self, request: &Request) -> Answer {
+        match self {
+            Self::Orchestrator if request.messages().last().unwrap()["role"] == "user" => {
+                calls("delegate", json!({ "worker": "coding-worker", "task": request.last() }))
+            }
+            Self::Orchestrator => says("Done."),
+            Self::Triage => plans(&[]),
+            Self::Implementer | Self::Debugger => submits(json!({ "summary": "I am done." })),
+            Self::Reviewer => submits(json!({ "verdict": "accept" })),
+            Self::Committer => submits(json!({ "message": "Change it" })),
+        }
+    }
+}
+
+pub fn submits(result: Value) -> Answer {
+    calls("submit", result)
+}
+
+pub fn plans(verify: &[&str]) -> Answer {
+    submits(json!({ "plan": ["Change it"], "verify": verify }))
+}
+
+pub fn runs(command: &str) -> Answer {
+    calls("shell", json!({ "command": command }))
+}
+
+pub fn edits(path: &str, old: &str, new: &str) -> Answer {
+    calls("edit_file", json!({ "path": path, "old": old, "new": new }))
+}
+
+pub struct Team {
+    pub model: Model,
+    scripts: Arc<Mutex<HashMap<Role, VecDeque<Answer>>>>,
+}
+
+impl Team {
+    pub async fn new() -> Self {
+        let team = Self { model: Model::start(Api::Chat).await, scripts: Arc::default() };
+        let scripts = team.scripts.clone();
+        team.model.responds(move |request| {
+            let role = Role::of(request);
+            let scripted = || scripts.lock().get_mut(&role)?.pop_front();
+            Some(if request.is_compaction() {
+                says("Notes.")
+            } else {
+                scripted().unwrap_or_else(|| role.by_default(request))
+            })
+        });
+        team
+    }
+
+    pub fn will(&self, role: Role, answers: impl IntoIterator<Item = Answer>) {
+        self.scripts.lock().entry(role).or_default().extend(answers);
+    }
+
+    pub fn asked(&self, role: Role) -> Vec<Request> {
+        self.model
+            .requests()
+            .into_iter()
+            .filter(|request| Role::of(request) == role && !request.is_compaction())
+            .collect()
+    }
+
+    pub async fn has_been_asked(&self, role: Role, times: usize) {
+        eventually("the profile is asked", async || self.asked(role).len() >= times).await;
+    }
+
+    /// The results of its calls, in its last session.
+    pub fn results(&self, role: Role) -> Vec<String> {
+        let last = self.asked(role).pop().unwrap();
+        last.messages()
+            .iter()
+            .filter(|message| message["role"] == "tool")
+            .map(|message| text(&message["content"]).into())
+            .collect()
+    }
+
+    /// An instance, not yet up, and a repository with these files committed.
+    pub async fn instance(&self, files: &[(&str, &str)], context_tokens: u32) -> Instance {
+        let sim = Instance::new(&config("", &self.model.card("main", context_tokens)));
+        write_files(&sim.source(), files);
+        outside(&sim.source(), "git init -qb main; git config user.name Tester; git config user.email tester@localhost; git add .; git commit -qm first").await;
+        sim
+    }
+}
+
+pub async fn with_repository(files: &[(&str, &str)]) -> (Instance, Team) {
+    let team = Team::new().await;
+    let mut sim = team.instance(files, 128_000).await;
+    sim.up().await;
+    (sim, team)
+}
+
+impl Instance {
+    pub fn code(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(&[&["code", "--json"], arguments].concat());
+        command.current_dir(self.source());
+        command
+    }
+
+    pub fn start_coding(&self) -> Child {
+        self.code(&["do it"]).spawn().unwrap()
+    }
+
+    /// Runs a task that asks for one approval.
+    pub async fn code_and(&self, answer: &[&str]) -> Ran {
+        let coding = self.start_coding();
+        self.answer(answer).await;
+        ended(coding).await
+    }
+
+    /// Runs a task that asks for none.
+    pub async fn code_unasked(&self, arguments: &[&str]) -> Ran {
+        ended(self.code(arguments).spawn().unwrap()).await
+    }
+
+    pub async fn prompt(&self) -> String {
+        self.ok(&["approval", "show", text(&self.request_pending().await["id"])]).await
+    }
+
+    pub async fn at_home(&self, script: &str) -> String {
+        outside(&self.source(), script).await
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn turn(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+
+    #[track_caller]
+    pub fn task(&self) -> Value {
+        self.turn()["tasks"][0].clone()
+    }
+}
