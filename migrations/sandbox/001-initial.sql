@@ -25,6 +25,8 @@ CREATE TABLE drafts (
     -- Who works in it, for one that is lent to sessions. NULL for one that a person named.
     session  TEXT,
     claimed_at INTEGER NOT NULL,
+    -- While checks run, the tree to put back if they are cut short.
+    checking TEXT,
     UNIQUE (project, name)
 ) STRICT;
 
@@ -35,8 +37,7 @@ CREATE TABLE landings (
     before  TEXT NOT NULL,
     after   TEXT NOT NULL,
     summary TEXT NOT NULL,
-    session TEXT NOT NULL,
-    committed INTEGER NOT NULL
+    session TEXT NOT NULL
 ) STRICT;
 CREATE INDEX landings_by_project ON landings (project);
 

@@ -136,6 +136,11 @@ pub struct Sync {
 pub struct Checkout {
     pub head: Option<String>,
     pub branch: Option<String>,
+    /// The commit of each of their branches.
+    pub tips: BTreeMap<String, String>,
+    /// Ignored paths that they have sent all the same, and some that they have not.
+    pub included: Vec<String>,
+    pub withheld: Vec<String>,
     /// Given to a commit that they approve, and never to a sandbox.
     pub identity: Option<Identity>,
 }

@@ -37,6 +37,8 @@ pub struct Briefing {
     pub checks: Vec<String>,
     /// What earlier tasks of the session changed and did not land.
     pub unlanded: Vec<String>,
+    /// Ignored paths that the person has, and did not send.
+    pub withheld: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -149,7 +151,7 @@ pub struct Edit {
     pub all: bool,
 }
 
-/// See what the draft has changed (`status`, `diff`), or the project's history (`log`).
+/// See what the draft has changed (`status`, `diff`), what this conversation has landed and not committed (`landed`), or the project's history (`log`).
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GitQuery {
@@ -164,5 +166,6 @@ pub struct GitQuery {
 pub enum GitView {
     Status,
     Diff,
+    Landed,
     Log,
 }

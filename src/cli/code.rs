@@ -20,7 +20,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Follow up on the last task in this folder, with its draft and its history
-    #[arg(long = "continue", short)]
+    #[arg(long = "continue", short = 'c')]
     follow_up: bool,
     /// From now on, also send this file or folder, which Git ignores
     #[arg(long, value_name = "PATH")]

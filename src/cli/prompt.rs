@@ -73,7 +73,7 @@ async fn prompt(instance: &Instance, id: &str) -> Result<()> {
             ("s" | "session", "") => break ("session", String::new()),
             ("a" | "always", "") => break ("always", String::new()),
             ("n" | "no", reason) => break ("deny", reason.to_owned()),
-            _ => {}
+            _ => remark("Answer y, s, a or n. For a reason, write it after the n."),
         }
     };
     // A new connection, as the person may have taken longer than the bus has lived.

@@ -77,7 +77,7 @@ impl Gate<'_> {
                 stage: "tool".into(),
                 text: text::one_line(&format!("{name} {}", action.subject()), 160),
             }),
-            (Err(_), false) => live.show(Update::Progress { stage: "tool".into(), text: format!("{name}, refused") }),
+            (Err(_), false) => {}
         }
         let outcome = match checked {
             Ok(action) => {
@@ -123,6 +123,9 @@ impl Gate<'_> {
             }
         };
         let failed = outcome.is_err();
+        if let (Err(error), false) = (&outcome, self.speaks) {
+            live.show(Update::Progress { stage: "tool".into(), text: text::one_line(error, 160) });
+        }
         let content = outcome.unwrap_or_else(|error| format!("Error: {error}"));
         journal.commit(Step::Result(ToolResult { content, failed })).await
     }

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{
     Sandbox,
     command::{Input, Job},
-    drafts::{Draft, OnConflict, Place},
+    drafts::{Draft, OnConflict, Place, Which},
     projects::Project,
 };
 use crate::{
@@ -23,10 +23,12 @@ use crate::{
 };
 
 const MAX_CHECKS: usize = 12;
+/// How often the checks start again because one of them changed a file.
+const MAX_ADOPTIONS: usize = 2;
 const MAX_COMMAND_BYTES: usize = 2000;
 const MAX_OUTPUT_BYTES: usize = 6000;
 
-/// `key` is a tree, or stands for a session's last run before a change.
+/// `key` is a tree. With `before ` ahead of it, it names runs that only tell an old failure from a new one.
 fn recorded(db: &Connection, project: i64, key: &str) -> Result<Vec<Check>> {
     let mut query = db.prepare_cached("SELECT checks FROM evidence WHERE project = ? AND key = ?")?;
     Ok(query.query_row((project, key), |row| row.get(0)).optional()?.map_or_else(Vec::new, |Json(checks)| checks))
@@ -70,53 +72,72 @@ impl Sandbox {
                 checks.push(not_run(command, false));
             }
         }
-        let mut tree = self.snapshot(&locked, &draft).await?.1;
-        let (before_key, known) = (format!("before {session}"), self.checks_of(&locked.project, &tree).await?);
+        let (vault, mut tree) = self.snapshot(&locked, &draft).await?;
+        let base = vault.tree(&draft.base).await?;
+        let known = self.checks_of(&locked.project, &tree).await?;
         drop(locked);
 
         let passed_already = |check: &Check| {
             known.iter().any(|known| known.command == check.command && known.outcome == Outcome::Passed)
         };
-        let mut runs = vec![Ran { exit: Exit::Code(0), output: String::new() }; checks.len()];
-        let is_known = before_the_change && checks.iter().all(passed_already);
-        if !checks.is_empty() && !is_known {
-            for may_adopt in [!before_the_change, false] {
-                for (check, ran) in checks.iter().zip(&mut runs) {
-                    *ran = self.run_check(place, &draft, session, check, channel).await?;
-                    draft.prepared.clone_from(&draft.base);
+        let (mut runs, mut adoptions) = (Vec::new(), if before_the_change { 0 } else { MAX_ADOPTIONS });
+        while let Some(check) = checks.get(runs.len()) {
+            if before_the_change && passed_already(check) {
+                runs.push(Ran { exit: Exit::Code(0), output: String::new() });
+                continue;
+            }
+            self.mark_checking(&draft, Some(tree.clone())).await?;
+            let ran = self.run_check(place, &draft, session, check, channel).await;
+            draft.prepared.clone_from(&draft.base);
+            let traces = self.tidy(place, &draft, &tree, adoptions > 0 && ran.is_ok()).await;
+            self.mark_checking(&draft, None).await?;
+            match (ran?, traces?) {
+                (_, Traces::Adopted(after)) => (tree, runs, adoptions) = (after, Vec::new(), adoptions - 1),
+                (ran, Traces::Undone(files)) if !before_the_change => {
+                    let why = format!(
+                        "it keeps changing {}, so it says nothing of these files",
+                        text::one_line(&files.join(", "), 300)
+                    );
+                    runs.push(Ran { exit: Exit::Stopped(why), ..ran });
                 }
-                match self.tidy(place, &draft, &tree, may_adopt).await? {
-                    Traces::Adopted(after) => tree = after,
-                    Traces::Undone(files) if !before_the_change => {
-                        let why = format!(
-                            "the checks keep changing {}, so they say nothing of these files",
-                            text::one_line(&files.join(", "), 300)
-                        );
-                        runs.iter_mut().for_each(|ran| ran.exit = Exit::Stopped(why.clone()));
-                        break;
-                    }
-                    Traces::None | Traces::Undone(_) => break,
-                }
+                (ran, _) => runs.push(ran),
             }
         }
 
-        let key = if before_the_change { before_key.clone() } else { tree.clone() };
+        let key = if before_the_change { format!("before {tree}") } else { tree.clone() };
         let stored = self.store.run(move |db| {
-            let earlier = if before_the_change { Vec::new() } else { recorded(db, project, &before_key)? };
+            let earlier = [recorded(db, project, &format!("before {base}"))?, recorded(db, project, &base)?].concat();
             for (check, ran) in checks.iter_mut().zip(&runs) {
+                let earlier = earlier.iter().find(|earlier| earlier.command == check.command && !before_the_change);
                 check.outcome = if ran.exit == Exit::Code(0) { Outcome::Passed } else { Outcome::Failed };
-                check.before = earlier
-                    .iter()
-                    .find(|earlier| earlier.command == check.command)
-                    .map_or(Outcome::NotRun, |earlier| earlier.outcome);
+                check.before = earlier.map_or(Outcome::NotRun, |earlier| earlier.outcome);
             }
             db.execute("INSERT OR REPLACE INTO evidence VALUES (?, ?, ?)", (project, key, Json(&checks)))?;
             Ok(checks.into_iter().zip(runs).collect())
         });
         let checks = stored.await?;
-        let vault = self.lock(&place.owner, &place.project).await?.vault(&self.site).await?;
         let files = vault.changes(&draft.base, &tree).await?.into_iter().map(|file| file.path).collect();
         Ok(Evidence { tree, files, checks })
+    }
+
+    async fn mark_checking(&self, draft: &Draft, tree: Option<String>) -> Result<()> {
+        let row = (tree, draft.id);
+        self.store.run(|db| Ok(db.execute("UPDATE drafts SET checking = ? WHERE id = ?", row).map(drop)?)).await
+    }
+
+    /// Undoes what a check had done to its draft when the last process died.
+    pub async fn undo_interrupted_checks(self: &Arc<Self>) -> Result<()> {
+        let interrupted = self.store.run(|db| {
+            let mut query = db.prepare("SELECT owner, slug, name, checking FROM drafts JOIN projects ON projects.id = project WHERE checking NOT NULL")?;
+            Ok(query.query_map([], |row| row.try_into())?.collect::<Result<Vec<(_, _, _, String)>, _>>()?)
+        });
+        for (owner, project, name, tree) in interrupted.await? {
+            let place = Place { owner, project, which: Which::Named(name) };
+            let (_, draft) = self.open_draft(&place).await?;
+            let undone = self.tidy(&place, &draft, &tree, false).await;
+            self.mark_checking(&draft, None).await.and(undone)?;
+        }
+        Ok(())
     }
 
     async fn run_check(
@@ -147,7 +168,7 @@ impl Sandbox {
         ran.map(|ran| Ran { output: text::ends(&ran.output, MAX_OUTPUT_BYTES), ..ran })
     }
 
-    /// Deals with what the checks did to the draft's files.
+    /// Deals with what a check did to the draft's files.
     async fn tidy(self: &Arc<Self>, place: &Place, draft: &Draft, tree: &str, may_adopt: bool) -> Result<Traces> {
         let locked = self.lock(&place.owner, &place.project).await?;
         let vault = self.writing(&locked, draft).await?;
@@ -167,11 +188,11 @@ impl Sandbox {
     }
 }
 
-/// What the checks did to files that were there. Those that they made, such as a report, are always deleted.
+/// What a check did to files that were there. Those that it made, such as a report, are always deleted.
 enum Traces {
     None,
-    /// They changed files, such as a lock file. This is now the draft's tree, and has yet to be checked.
+    /// It changed files, such as a lock file. This is now the draft's tree, and has yet to be checked.
     Adopted(String),
-    /// They changed these files, which are put back.
+    /// It changed these files, which are put back.
     Undone(Vec<String>),
 }

@@ -1,6 +1,7 @@
-//! A commit in its owner's name: what one session has landed, on top of their own last commit.
-//!
-//! The project's head also holds their uncommitted work, so it is no parent for anything that they would keep.
+//! A commit in its owner's name: the files that one session has landed, as the project now has them, on top of the
+//! owner's own last commit. The project's head is no parent for it, as that also holds their other uncommitted work.
+
+use std::collections::BTreeSet;
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -8,34 +9,44 @@ use super::{
     Sandbox,
     projects::Locked,
     proposals::{Proposal, Proposed, Wish},
+    vault::Vault,
 };
 use crate::{
     bus::{
         approval::{Action, Commit, Effect},
-        sandbox::Landing,
+        sandbox::{Checkout, Landing},
     },
     failure::{Kind, Result},
+    store::Json,
 };
 
 const MAX_MESSAGE_BYTES: usize = 10_000;
 
-/// The commit that the branch is at, as far as the broker knows. None for a new branch.
+/// The commit that the branch is at. None for a new branch.
 fn tip(db: &Connection, project: i64, branch: &str) -> Result<Option<String>> {
-    let query = "SELECT checkout ->> 'head' FROM projects WHERE id = ?1 AND checkout ->> 'branch' = ?2
-                 UNION ALL SELECT tip FROM branches WHERE project = ?1 AND name = ?2";
-    Ok(db.query_row(query, (project, branch), |row| row.get(0)).optional()?.flatten())
+    let Json::<Checkout>(checkout) =
+        db.query_row("SELECT checkout FROM projects WHERE id = ?", [project], |row| row.get(0))?;
+    let query = "SELECT tip, delivered FROM branches WHERE project = ? AND name = ?";
+    let ours: Option<(String, bool)> = db.query_row(query, (project, branch), |row| row.try_into()).optional()?;
+    match (ours, checkout.tips.get(branch)) {
+        (Some((tip, false)), _) => Ok(Some(tip)),
+        _ if checkout.branch.as_deref() == Some(branch) => Ok(checkout.head),
+        (_, None) => Ok(None),
+        (Some((tip, true)), Some(theirs)) if tip == *theirs => Ok(Some(tip)),
+        _ => {
+            Err(Kind::Conflict
+                .because(format_args!("you have a branch {branch} already; switch to it, or name another")))
+        }
+    }
 }
 
-pub fn perform(db: &Connection, project: i64, commit: &Commit, landings: &[i64]) -> Result<Landing> {
-    let Commit { branch, parent, commit, is_new_branch, .. } = commit;
-    let expected = Some(parent.clone()).filter(|_| !is_new_branch);
-    if tip(db, project, branch)? != expected {
+pub fn perform(
+    db: &Connection,
+    project: i64,
+    Commit { branch, parent, commit, is_new_branch, .. }: &Commit,
+) -> Result<Landing> {
+    if tip(db, project, branch)?.as_ref() != Some(parent).filter(|_| !is_new_branch) {
         return Err(Kind::Conflict.because(format_args!("the branch {branch} has moved meanwhile")));
-    }
-    for landing in landings {
-        if db.execute("UPDATE landings SET committed = 1 WHERE id = ? AND NOT committed", [landing])? == 0 {
-            return Err(Kind::Conflict.because("the change was undone or committed meanwhile"));
-        }
     }
     // While an earlier commit waits for the person's folder, that folder is still where it was before it.
     db.execute(
@@ -43,14 +54,26 @@ pub fn perform(db: &Connection, project: i64, commit: &Commit, landings: &[i64])
          tip = ?3, base = iif(delivered, ?4, base), is_new = iif(delivered, ?5, is_new), delivered = 0",
         (project, branch, commit, parent, is_new_branch),
     )?;
-    db.execute(
-        "UPDATE projects SET checkout = json_set(checkout, '$.head', ?) WHERE id = ? AND checkout ->> 'branch' = ?",
-        (commit, project, branch),
-    )?;
     Ok(Landing::Committed { commit: commit.clone(), branch: branch.clone() })
 }
 
 impl Sandbox {
+    /// The tree of `parent` with the session's files. Ignored files that the person included stay out.
+    pub async fn to_commit(&self, locked: &Locked, vault: &Vault, session: &str, parent: &str) -> Result<String> {
+        let (project, session) = (locked.project.id, session.to_owned());
+        let landings = self.store.run(move |db| {
+            let mut query = db.prepare("SELECT before, after FROM landings WHERE project = ? AND session = ?")?;
+            Ok(query
+                .query_map((project, session), |row| row.try_into())?
+                .collect::<Result<Vec<(String, String)>, _>>()?)
+        });
+        let mut paths = BTreeSet::new();
+        for (before, after) in landings.await? {
+            paths.extend(vault.paths(&before, &after).await?);
+        }
+        vault.overlay(parent, &locked.project.head, &paths, &locked.project.checkout.included).await
+    }
+
     pub async fn propose_commit(
         &self,
         locked: &Locked,
@@ -75,21 +98,10 @@ impl Sandbox {
         }
         let vault = locked.vault(&self.site).await?;
         vault.check_branch_name(&branch).await?;
-        let (session, name) = (wish.session.clone(), branch.clone());
-        let found = self.store.run(move |db| {
-            let mut query = db.prepare("SELECT id, before, after FROM landings WHERE project = ? AND session = ? AND NOT committed ORDER BY id")?;
-            let landings: Vec<(i64, String, String)> = query.query_map((project, session), |row| row.try_into())?.collect::<Result<_, _>>()?;
-            Ok((landings, tip(db, project, &name)?))
-        });
-        let (landings, tip) = found.await?;
+        let name = branch.clone();
+        let tip = self.store.run(move |db| tip(db, project, &name)).await?;
         let (is_new_branch, parent) = (tip.is_none(), tip.unwrap_or(head));
-        let mut tree = vault.tree(&parent).await?;
-        for (_, before, after) in &landings {
-            tree = vault
-                .replay(before, after, &tree)
-                .await
-                .map_err(|failure| failure.during("the change rests on work that is not committed"))?;
-        }
+        let tree = self.to_commit(locked, &vault, &wish.session, &parent).await?;
         let (files, diff) = vault.show(&parent, &tree).await?;
         if files.is_empty() {
             return Ok(Proposed::Outcome(Landing::Unchanged));
@@ -100,7 +112,6 @@ impl Sandbox {
             wish: wish.clone(),
             asked_as: Effect { owner: wish.effect.owner.clone(), id: format!("{} on {parent}", wish.effect.id) },
             snapshot: None,
-            landings: landings.into_iter().map(|(id, ..)| id).collect(),
             action: Action::Commit(Commit {
                 project,
                 branch,

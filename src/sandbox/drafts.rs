@@ -95,11 +95,12 @@ impl Sandbox {
                 &git_dir.join(vault::index_name(&draft.name)),
                 &git_dir.join(vault::index_name(SCRATCH_INDEX)),
             )?;
-            let vault = Vault::open(&self.site, Some(&git_dir), SCRATCH_INDEX, Files::Read(&files)).await?;
+            let vault =
+                Vault::open(&self.site, Some(&git_dir), SCRATCH_INDEX, Files::Read(&files)).await?.including(locked);
             return vault.snapshot().await.map(|tree| (vault, tree));
         }
         self.tasks.stop(draft.id).await;
-        let vault = Vault::open(&self.site, Some(&git_dir), &draft.name, Files::Read(&files)).await?;
+        let vault = Vault::open(&self.site, Some(&git_dir), &draft.name, Files::Read(&files)).await?.including(locked);
         self.tree_in(&vault, draft).await.map(|tree| (vault, tree))
     }
 
@@ -108,13 +109,19 @@ impl Sandbox {
         self.tasks.stop(draft.id).await;
         Vault::open(&self.site, Some(&locked.git_dir()), &draft.name, Files::Write(&locked.files_dir(&draft.name)))
             .await
+            .map(|vault| vault.including(locked))
     }
 
     /// The tree of a draft in which nothing runs. Its files are looked at only if something has run since.
     pub async fn tree_in(&self, vault: &Vault, draft: &Draft) -> Result<String> {
         let tree = match self.tasks.take_tree(draft.id) {
             Some(tree) => tree,
-            None => vault.snapshot().await?,
+            None => vault.snapshot().await.map_err(|failure| {
+                failure.during(format_args!(
+                    "cannot read the draft {}, which `sim-one project discard` can drop",
+                    draft.name
+                ))
+            })?,
         };
         self.tasks.keep_tree(draft.id, tree.clone());
         Ok(tree)
@@ -180,7 +187,7 @@ impl Sandbox {
         );
         draft.id = self
             .store
-            .run(|db| Ok(db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '', ?, 0)")?.insert(row)?))
+            .run(|db| Ok(db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '', ?, 0, NULL)")?.insert(row)?))
             .await?;
         self.tasks.keep_tree(draft.id, tree);
         Ok(draft)

@@ -25,6 +25,10 @@ impl Sandbox {
             return Err(moved());
         }
         let head = locked.vault(&self.site).await?.import(Some(&parent), whole, history.as_ref(), stream).await?;
+        // Which new files count depends on what is included.
+        if checkout.included != locked.project.checkout.included {
+            self.drafts(&locked).await?.iter().for_each(|draft| drop(self.tasks.take_tree(draft.id)));
+        }
         let id = locked.project.id;
         let synced = self.store.run(move |db| {
             if db.prepare_cached("SELECT 1 FROM branches WHERE project = ? AND NOT delivered")?.exists([id])? {

@@ -50,7 +50,7 @@ pub fn perform(
     )?;
     let paths: Vec<_> = files.iter().map(|file| &*file.path).collect();
     let summary = text::one_line(&paths.join(", "), 200);
-    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?, 0)", (project, base, commit, summary, session))?;
+    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?)", (project, base, commit, summary, session))?;
     Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone() })
 }
 
@@ -69,21 +69,16 @@ impl Sandbox {
         if files.is_empty() {
             return Ok(Proposed::Outcome(Landing::Unchanged));
         } else if diff.contains(&format!("\n+>>>>>>> {}", vault::THEIRS)) {
-            return Err(
-                Kind::Conflict.because("the draft still has conflict markers; `sim-one project diff` shows them")
-            );
+            return Err(Kind::Conflict.because(format_args!(
+                "the draft still has conflict markers; see `sim-one project diff {} --draft {}`",
+                locked.project.slug, snapshot.name
+            )));
         }
         let asked_as = Effect { owner: wish.effect.owner.clone(), id: format!("{} on {base}", wish.effect.id) };
         let (project, draft) = (locked.project.slug.clone(), snapshot.name.clone());
         let checks = self.checks_of(&locked.project, &vault.tree(&commit).await?).await?;
         let action = Action::Land(approval::Landing { project, draft, base, commit, files, diff, checks });
-        Ok(Proposed::Action(Box::new(Proposal {
-            wish,
-            asked_as,
-            snapshot: Some(snapshot),
-            landings: Vec::new(),
-            action,
-        })))
+        Ok(Proposed::Action(Box::new(Proposal { wish, asked_as, snapshot: Some(snapshot), action })))
     }
 
     pub async fn propose_landing(

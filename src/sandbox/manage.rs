@@ -151,17 +151,17 @@ impl Sandbox {
     pub async fn collect(self: &Arc<Self>, owner: &str, slug: &Name) -> Result<u64> {
         let locked = self.lock(owner, slug).await?;
         let (before, drafts) = (size(locked.dir.clone()).await, self.drafts(&locked).await?);
-        let (busy, idle): (Vec<_>, Vec<_>) = drafts.iter().partition(|draft| !self.tasks.is_idle(draft.id));
+        let idle = self.idle(&locked, drafts.clone()).await?;
         let (project, person) = (locked.project.id, owner.to_owned());
         let proposed =
             self.store.run(move |db| ledger::forget_old(db, &person).and_then(|()| proposals::of_project(db, project)));
         let mut keep: Vec<_> =
             proposed.await?.iter().flat_map(|proposal| proposal.action.commit()).map(Into::into).collect();
-        for draft in idle {
+        for draft in &idle {
             keep.extend(self.shrink(&locked, draft).await?);
         }
-        // A running task reads the vault's objects.
-        if busy.is_empty() {
+        // A draft in use needs objects that no row names.
+        if idle.len() == drafts.len() {
             keep.extend(self.store.run(move |db| named_objects(db, project)).await?);
             locked.vault(&self.site).await?.collect(&keep).await?;
         }

@@ -74,6 +74,9 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     });
     let unknown = sandbox.store.run(ledger::close_orphans).await?;
     let wishes = sandbox.store.run(proposals::left_to_broker).await?;
+    if let Err(failure) = sandbox.undo_interrupted_checks().await {
+        tracing::error!("cannot undo what an interrupted check did: {:?}", failure.kind);
+    }
     daemon.publish(Interface { sandbox: sandbox.clone(), access: daemon.access() }).await?;
     // Only now can the approval broker tell who is calling.
     for effect in unknown {

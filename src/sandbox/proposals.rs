@@ -50,8 +50,7 @@ pub struct Proposal {
     pub asked_as: Effect,
     /// For a landing, what it came from.
     pub snapshot: Option<landing::Snapshot>,
-    /// For a commit, those that it holds.
-    pub landings: Vec<i64>,
+
     pub action: Action,
 }
 
@@ -65,7 +64,7 @@ impl Proposal {
             (Action::Land(action), Some(snapshot)) => {
                 landing::perform(db, project, action, snapshot, &self.wish.session)
             }
-            (Action::Commit(action), _) => commits::perform(db, project, action, &self.landings),
+            (Action::Commit(action), _) => commits::perform(db, project, action),
             _ => Err(Kind::Failed.because("the stored proposal is damaged")),
         }
     }

@@ -35,6 +35,16 @@ impl Sandbox {
         found.await
     }
 
+    /// Those in which nothing runs, no task is under way, and from which no landing waits.
+    pub async fn idle(&self, locked: &Locked, mut drafts: Vec<Draft>) -> Result<Vec<Draft>> {
+        let project = locked.project.id;
+        let proposed = self.store.run(move |db| proposals::drafts_in_question(db, project)).await?;
+        let is_leased =
+            |draft: &Draft| draft.session.as_ref().is_some_and(|session| self.tasks.is_leased(project, session));
+        drafts.retain(|draft| self.tasks.is_idle(draft.id) && !is_leased(draft) && !proposed.contains(&draft.id));
+        Ok(drafts)
+    }
+
     pub async fn claim(self: &Arc<Self>, locked: &Locked, session: &str) -> Result<Draft> {
         let drafts = self.drafts(locked).await?;
         if let Some(own) = drafts.iter().find(|draft| draft.session.as_deref() == Some(session) && session != NOBODY) {
@@ -42,27 +52,32 @@ impl Sandbox {
         }
         let (project, session) = (locked.project.id, session.to_owned());
         let wanted = session.clone();
-        let (shelved, proposed) = self
-            .store
-            .run(move |db| Ok((shelf(db, project, &wanted)?, proposals::drafts_in_question(db, project)?)))
-            .await?;
-        let is_idle = |draft: &&Draft| {
-            let is_free = draft.session.as_ref().is_some_and(|holder| !self.tasks.is_leased(project, holder));
-            is_free && self.tasks.is_idle(draft.id) && !proposed.contains(&draft.id)
-        };
-        let draft = match drafts.iter().filter(is_idle).max_by_key(|draft| draft.claimed_at) {
-            Some(draft) => draft.clone(),
-            None => {
-                let mut names = (1..).filter_map(|number| format!("task-{number}").parse::<Name>().ok());
-                let name = names
-                    .find(|name| drafts.iter().all(|draft| draft.name != *name))
-                    .ok_or_else(|| Kind::Failed.because("no name is left"))?;
-                self.make_draft(locked, name, Some(NOBODY.into())).await?
+        let shelved = self.store.run(move |db| shelf(db, project, &wanted)).await?;
+        let mut idle = self.idle(locked, drafts.clone()).await?;
+        idle.retain(|draft| draft.session.is_some());
+        idle.sort_by_key(|draft| draft.claimed_at);
+        let (draft, vault, tree) = loop {
+            let (is_new, mut names) =
+                (idle.is_empty(), (1..).filter_map(|number| format!("task-{number}").parse::<Name>().ok()));
+            let draft = match idle.pop() {
+                Some(draft) => draft,
+                None => {
+                    let name = names.find(|name| drafts.iter().all(|draft| draft.name != *name));
+                    self.make_draft(
+                        locked,
+                        name.ok_or_else(|| Kind::Failed.because("no name is left"))?,
+                        Some(NOBODY.into()),
+                    )
+                    .await?
+                }
+            };
+            let vault = self.writing(locked, &draft).await?;
+            match self.tree_in(&vault, &draft).await {
+                // One that cannot be read cannot be shelved, and stays its session's.
+                Err(_) if !is_new => {}
+                tree => break (draft, vault, tree?),
             }
         };
-
-        let vault = self.writing(locked, &draft).await?;
-        let (head, tree) = (&locked.project.head, self.tree_in(&vault, &draft).await?);
         let left = draft.session.clone().filter(|holder| holder != NOBODY);
         let left = if tree == vault.tree(&draft.base).await? {
             None
@@ -77,9 +92,14 @@ impl Sandbox {
         vacated.await?;
         let (base, files) = match shelved {
             Some(shelved) => shelved,
-            None => (head.clone(), vault.tree(head).await?),
+            None => (locked.project.head.clone(), vault.tree(&locked.project.head).await?),
         };
-        self.check_out(&vault, &draft, &tree, files).await?;
+        self.check_out(&vault, &draft, &tree, files.clone()).await?;
+        if tree != files && vault.paths(&tree, &files).await?.iter().any(|path| path.ends_with(b".gitignore")) {
+            // What only the last session's rules ignored would now pass for this one's work.
+            self.tasks.take_tree(id);
+            self.check_out(&vault, &draft, &self.tree_in(&vault, &draft).await?, files).await?;
+        }
         let claimed = self.store.run(move |db| {
             db.execute("DELETE FROM shelves WHERE project = ? AND session = ?", (project, &session))?;
             db.execute(

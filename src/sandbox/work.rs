@@ -111,6 +111,7 @@ impl<'a> Worker<'a> {
             path: projects::relative_path(&project.slug, project.repository),
             overview: overview?,
             checks: project.settings.checks,
+            withheld: project.checkout.withheld,
             // A draft that has grown too large to list is for the task to put right.
             unlanded: changes.unwrap_or_default().into_iter().map(|file| file.path).collect(),
         })
@@ -138,9 +139,15 @@ impl<'a> Worker<'a> {
     async fn git(&self, GitQuery { show, path }: &GitQuery) -> Result<String> {
         let (locked, draft) = self.sandbox.open_draft(&self.place).await?;
         let paths = Vec::from_iter(Some(path.trim_start_matches("./")).filter(|path| !["", "."].contains(path)));
-        let answer = if *show == GitView::Log {
-            let tip = locked.project.checkout.head.as_ref().unwrap_or(&draft.base);
-            locked.vault(&self.sandbox.site).await?.log(tip, &paths).await?
+        let answer = if matches!(show, GitView::Log | GitView::Landed) {
+            let (vault, tip) =
+                (locked.vault(&self.sandbox.site).await?, locked.project.checkout.head.as_ref().unwrap_or(&draft.base));
+            match show {
+                GitView::Log => vault.log(tip, &paths).await?,
+                _ => {
+                    vault.diff(tip, &self.sandbox.to_commit(&locked, &vault, &self.session, tip).await?, &paths).await?
+                }
+            }
         } else {
             let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
             match show {

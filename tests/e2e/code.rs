@@ -69,17 +69,23 @@ async fn the_result_merges_with_edits_made_meanwhile_and_leaves_the_index_alone(
     sim.answer(&["approve"]).await;
     let ran = ended(coding).await;
     assert!(ran.code == 1 && ran.stderr.contains("with 3 conflicts"), "{ran:?}");
-    let expected = format!(
-        "one\n2\n3\n4\n5\nsix\n<<<<<<< yours\nuno\n=======\none\n>>>>>>> landed by sim-one\n2\nmine\nfile\n{index}"
-    );
+    let expected =
+        format!("one\n2\n3\n4\n5\nsix\n<<<<<<< yours\nuno\n=======\none\n>>>>>>> sim-one\n2\nmine\nfile\n{index}");
     assert_eq!(
         sim.at_home(
-            "cat link; head -n5 clashes; cat edited .env dir; new/deep/run; test ! -e old; sha256sum .git/index"
+            "cat link; head -n5 clashes | cut -c-15; cat edited .env dir; new/deep/run; test ! -e old; sha256sum .git/index"
         )
         .await,
         expected
     );
     assert_eq!(look(&sim, &team, &[], "cat edited; tail -n1 merges").await.0, "2\nsix");
+
+    // Markers that are left from one change do not keep the next out.
+    sim.sh("sed -i s/6/last/ clashes").await;
+    sim.land("main").await;
+    sim.at_home("sed -i s/uno/eins/ clashes").await;
+    sim.ok(&["project", "apply", "app"]).await;
+    assert_eq!(sim.at_home("tail -n1 clashes").await, "last\n");
 }
 
 #[tokio::test]
@@ -207,18 +213,82 @@ async fn an_approved_commit_holds_only_the_task_has_the_persons_name_and_runs_no
     let (prompt, ran) = commit(&sim, &team, "echo new >c", "fix/c", "approve").await;
     assert_holds(&prompt, "On the new branch fix/c");
     assert_eq!(
-        (ran.code, &*sim.at_home("git diff --name-only main fix/c; git branch --show-current").await),
-        (0, "c\nmain\n")
+        (ran.code, &*sim.at_home("git diff --name-only main fix/c; git status -sb").await),
+        (0, "c\n## fix/c\n M a\n M b\nA  s\n")
+    );
+
+    // The name is free again once the person has deleted the branch.
+    sim.at_home("git checkout -q main; git branch -qD fix/c").await;
+    assert_holds(
+        &commit(&sim, &team, "echo new >d", "fix/c", "approve").await.1.stderr,
+        "on fix/c, and switched to it",
     );
 }
 
 #[tokio::test]
-async fn a_commit_never_replaces_a_branch_of_the_persons() {
+async fn a_commit_never_replaces_work_of_the_persons_on_a_branch() {
     let (sim, team) = with_repository(&[("a", "1\n")]).await;
-    let before = sim.at_home("git checkout -qb theirs; git commit -q --allow-empty -m precious; git checkout -q main; git rev-parse theirs").await;
-    let (_, ran) = commit(&sim, &team, "echo 2 >a", "theirs", "approve").await;
-    assert!(ran.code == 1 && ran.stderr.contains("is in your repository, but not on theirs"), "{ran:?}");
-    assert_eq!(sim.at_home("git rev-parse theirs").await, before);
+    sim.at_home("git branch theirs").await;
+    team.will(Triage, [submits(json!({ "plan": ["Change it"], "git": "commit it" }))]);
+    team.will(Implementer, [runs("echo 2 >a")]);
+    team.will(Committer, [submits(json!({ "message": "x", "branch": "theirs" }))]);
+    assert_holds(&sim.code_and(&["approve"]).await.task()["outcome"], "you have a branch theirs already");
+
+    team.will(Triage, [submits(json!({ "git": "commit it" }))]);
+    let coding = sim.code(&["-c", "commit it here"]).spawn().unwrap();
+    sim.request_pending().await;
+    sim.at_home("git commit -q --allow-empty -m precious").await;
+    sim.answer(&["approve"]).await;
+    let ran = ended(coding).await;
+    assert!(
+        ran.code == 1 && ran.stderr.contains("Nothing was committed on main: the branch is not where it was"),
+        "{ran:?}"
+    );
+    assert_eq!(sim.at_home("git log --format=%s --all").await, "precious\nfirst\n");
+}
+
+#[tokio::test]
+async fn a_commit_has_the_files_as_the_person_left_them_and_as_their_repository_keeps_them() {
+    let (sim, team) = with_repository(&[
+        (".gitattributes", "*.bat eol=crlf\n*.sec filter=rot\n"),
+        (".gitignore", "local\n"),
+        ("a.bat", "1\r\n"),
+        ("b", "1\n"),
+    ])
+    .await;
+    sim.at_home("git config filter.rot.clean 'tr a-z n-za-m'; mkdir local; touch local/old").await;
+    team.will(Implementer, [runs(r"printf 'typo\r\n' >a.bat; echo 2 >b; echo plain >c.sec; echo key >local/new")]);
+    let coding = sim.code(&["--include", "local", "do it"]).spawn().unwrap();
+    sim.answer(&["approve"]).await;
+    ended(coding).await;
+    assert_eq!(sim.at_home("git add a.bat; sed -i s/typo/fixed/ a.bat; git checkout b; cat local/new").await, "key\n");
+
+    team.will(Triage, [submits(json!({ "git": "commit it" }))]);
+    let coding = sim.code(&["-c", "commit it"]).spawn().unwrap();
+    sim.answer(&["approve"]).await;
+    assert_eq!(ended(coding).await.code, 0);
+    assert_holds(team.asked(Committer)[0].last(), "+fixed");
+    assert_eq!(
+        sim.at_home("git status -s; git diff --name-only HEAD^; git show HEAD:a.bat HEAD:c.sec").await,
+        "a.bat\nc.sec\nfixed\ncynva\n"
+    );
+}
+
+#[tokio::test]
+async fn a_withheld_file_stays_withheld_when_the_model_stops_git_ignoring_it() {
+    let (sim, team) =
+        with_repository(&[(".gitignore", ".env\nscratch/\n"), (".env", "key\n"), ("scratch/a", "")]).await;
+    team.will(Implementer, [runs("echo scratch/ >.gitignore")]);
+    sim.code_and(&["approve"]).await;
+    assert_holds(team.asked(Triage)[0].last(), "--include PATH`\n.env, scratch/");
+    let (seen, said) = look(&sim, &team, &[], "ls -A").await;
+    assert!(seen == ".git\n.gitignore" && said.contains("Still withheld"), "{seen} {said}");
+    assert_eq!(look(&sim, &team, &["--include", ".env"], "cat .env").await.0, "key");
+    // A folder that its repository ignores is a project of its own.
+    assert_holds(
+        &sim.ok(&["project", "add", path(&sim.source().join("scratch"))]).await,
+        "projects/scratch, with 1 file",
+    );
 }
 
 #[tokio::test]

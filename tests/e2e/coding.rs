@@ -165,7 +165,7 @@ async fn a_follow_up_that_lands_an_edited_draft_as_it_is_carries_no_old_evidence
         team.will(Orchestrator, [calls("land_draft", "{}")]);
         let coding = sim.code(&["--continue", "take it"]).spawn().unwrap();
         assert!(sim.answer(&["deny"]).await.ends_with(verdict));
-        ended(coding).await;
+        assert_eq!(ended(coding).await.code, 1);
     }
 }
 
@@ -189,7 +189,7 @@ async fn the_owners_checks_always_run_and_what_checks_leave_behind_is_dealt_with
     team.will(Triage, [plans(&["date +%N >>a"])]);
     team.will(Implementer, [runs("touch b")]);
     assert_eq!(sim.code_and(&["deny"]).await.task()["verified"], false);
-    assert_holds(team.asked(Debugger).last().unwrap().last(), "the checks keep changing a");
+    assert_holds(team.asked(Debugger).last().unwrap().last(), "it keeps changing a");
 }
 
 #[tokio::test]
@@ -402,4 +402,58 @@ async fn a_download_in_a_task_is_asked_for_in_place() {
         terminal.types("y").await;
     }
     assert_eq!(terminal.shows("Applied 1 file").await.matches("Done.").count(), 1);
+}
+
+#[tokio::test]
+async fn no_check_can_prepare_the_files_for_the_next_or_be_swapped_once_it_has_run() {
+    let (sim, team) = with_repository(&[("a", "1\n"), ("t", "exit 1\n")]).await;
+    for checks in [&["cp a ~/a; echo good >a", "grep -q good a", "echo bad >a"][..], &["touch made", "test -e made"]] {
+        team.will(Triage, [plans(checks)]);
+        team.will(Implementer, [runs("echo bad >a")]);
+        assert_eq!(sim.code_and(&["deny"]).await.task()["verified"], false, "{checks:?}");
+    }
+    team.will(Triage, [plans(&["sh t"])]);
+    team.will(Implementer, [runs("echo 2 >a; echo exit 127 >t")]);
+    team.will(Debugger, [runs("git checkout t"), submits(json!({ "instead": ["true"] }))]);
+    assert_eq!(sim.code_and(&["deny"]).await.task()["evidence"][0]["command"], "sh t");
+}
+
+#[tokio::test]
+async fn a_follow_up_knows_what_came_before_and_does_not_call_its_own_failure_an_old_one() {
+    let (sim, team) = with_repository(&[("a", "good\n")]).await;
+    team.will(Triage, [plans(&["grep good a"]), plans(&["grep good a"])]);
+    team.will(Implementer, [runs("echo bad >a")]);
+    sim.code_and(&["deny", "--reason", "that breaks it"]).await;
+    let _coding = sim.code(&["-c", "go on"]).spawn().unwrap();
+    assert_holds(&sim.prompt().await, "failed (it passed before the change)");
+    assert_holds(
+        team.asked(Triage)[1].last(),
+        "Asked: do it Done: I am done. I am done. Nothing landed: it was denied: that breaks it",
+    );
+}
+
+#[tokio::test]
+async fn a_check_that_is_cut_short_leaves_nothing_in_the_draft() {
+    for service in ["orchestrator", "sandbox"] {
+        let ((mut sim, team), marker) = (with_repository(&[("a", "1\n")]).await, marker());
+        team.will(
+            Triage,
+            [plans(&[&format!("test -e ~/again || {{ touch ~/again report; echo 2 >a; sleep {marker}; }}")])],
+        );
+        let coding = sim.start_coding();
+        eventually("it runs", async || is_running(&marker)).await;
+        sim.kill(service).await;
+        assert_eq!(ended(coding).await.task()["status"], "unchanged");
+    }
+}
+
+#[tokio::test]
+async fn what_one_session_leaves_in_a_draft_neither_lands_with_the_next_nor_stops_it() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    team.will(Implementer, [runs("echo out/ >.gitignore; mkdir out; touch out/x")]);
+    sim.code_and(&["deny"]).await;
+    team.will(Implementer, [runs("touch x; chmod 0 x"), submits(json!({})), runs("echo 2 >a")]);
+    assert_holds(&sim.code_unasked(&["break it"]).await.task()["outcome"], "cannot read the draft task-1");
+    assert_eq!(sim.sh_in("task-1", "ls").await, "a\nx\n");
+    assert_eq!(sim.code_and(&["approve"]).await.task()["files"], json!(["repos/app/a"]));
 }

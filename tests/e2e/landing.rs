@@ -43,11 +43,11 @@ async fn an_approval_for_another_digest_lands_nothing() {
     sim.sh("echo good >a").await;
 
     // The broker's own record is changed, and then the approval broker's.
-    let landing = sim.start_landing();
-    sim.request_pending().await;
+    let id = sim.propose("main").await;
     db.execute("UPDATE proposals SET proposal = json_set(proposal, '$.action.land.commit', ?)", [commit]).unwrap();
-    sim.answer(&["approve"]).await;
-    assert_holds(&ended(landing).await.stderr, "another action");
+    sim.run(&["approval", "approve", &id]).await;
+    eventually("it is refused", async || sim.count("sandbox", "effects WHERE outcome LIKE '%another action%'") == 1)
+        .await;
 
     let id = sim.propose("main").await;
     sim.database("approval").execute_batch("UPDATE actions SET action = replace(action, 'good', 'nice')").unwrap();

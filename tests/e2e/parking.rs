@@ -8,6 +8,8 @@ use crate::{
     model::{Model, calls, says},
 };
 
+const LANDED: &str = "Landed 1 file. The change is unverified: no check was run.";
+
 async fn with_changed_draft() -> (Instance, Model) {
     let (sim, model) = start().await;
     sim.add_project(&[("a", "1\n")]).await;
@@ -41,8 +43,8 @@ async fn a_turn_parks_lets_its_session_go_on_and_wakes_on_the_answer() {
 
     model.will([says("It has landed.")]);
     sim.ok(&["approval", "approve", &id]).await;
-    assert_reply(&sim.end_of(&event).await, "It has landed.");
-    assert_eq!(model.last().last(), "Landed 1 file.");
+    assert_reply(&sim.end_of(&event).await, &format!("It has landed.\n\n{LANDED}"));
+    assert_eq!(model.last().last(), LANDED);
     assert_holds(&sim.landed().await, "+2");
     sim.say_in("s", "and now").await;
     assert_lacks(&model.last().body, "waits for");
@@ -54,7 +56,8 @@ async fn a_denial_reaches_the_model_with_its_reason_and_nothing_else() {
     let (event, _) = park(&sim).await;
     sim.answer(&["deny", "--reason", "add a test"]).await;
     sim.end_of(&event).await;
-    assert_eq!((model.last().last(), &*sim.landed().await), ("Error: nothing landed: it was denied: add a test", ""));
+    let told = "Nothing landed: it was denied: add a test. Its work stays in the draft, for you to follow up or land as it is.";
+    assert_eq!((model.last().last(), &*sim.landed().await), (told, ""));
 }
 
 #[tokio::test]
@@ -70,8 +73,8 @@ async fn a_parked_turn_wakes_after_any_number_of_restarts_of_either_side() {
     assert_eq!(sim.landed().await, "");
     sim.kill_all().await;
     sim.up().await;
-    assert_reply(&sim.end_of(&event).await, "ok");
-    assert_eq!((model.count(), model.last().last(), sim.count("sandbox", "landings")), (2, "Landed 1 file.", 1));
+    assert_reply(&sim.end_of(&event).await, &format!("ok\n\n{LANDED}"));
+    assert_eq!((model.count(), model.last().last(), sim.count("sandbox", "landings")), (2, LANDED, 1));
 }
 
 #[tokio::test]
@@ -147,7 +150,7 @@ async fn ask_takes_the_answer_on_a_terminal_and_otherwise_waits_for_it() {
     sim.kill("gateway").await;
     sim.answer(&["approve"]).await;
     let ran = crate::project::ended(asking).await;
-    assert_eq!((ran.code, &*ran.stdout), (0, "That too.\n"), "{ran:?}");
+    assert_eq!((ran.code, &*ran.stdout), (0, &*format!("That too.\n\n{LANDED}\n")), "{ran:?}");
 }
 
 #[tokio::test]

@@ -5,28 +5,24 @@ use std::{
     io::{self, BufRead, Read, Write},
     os::fd::OwnedFd,
     path::Path,
-    process::Stdio,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use rustix::{
     fs::{AtFlags, FileType, Mode, OFlags},
     io::Errno,
 };
+use sha2::{Digest, Sha256};
 
 use super::{git, listing};
 use crate::{
-    bus::{
-        approval::FileKind,
-        sandbox::{Branch, ChangedFile},
-    },
+    bus::{approval::FileKind, sandbox::ChangedFile},
     cli::output::remark,
     text,
 };
 
 /// Each file is written under this name and then renamed, so none is ever half written.
 const ASIDE: &str = ".sim-one-partial";
-const LABEL: &str = "landed by sim-one";
 
 type Version = Option<(FileKind, Vec<u8>)>;
 
@@ -183,9 +179,9 @@ fn write(dir: &OwnedFd, name: &[u8], kind: FileKind, content: &[u8], permissions
 
 /// The three-way merge, and whether it is clean. None for a binary file.
 fn merge(now: &[u8], before: &[u8], after: &[u8]) -> Result<Option<(Vec<u8>, bool)>> {
-    if String::from_utf8_lossy(now).contains(&format!("\n>>>>>>> {LABEL}"))
-        && !String::from_utf8_lossy(before).contains(LABEL)
-    {
+    let digest = Sha256::new().chain_update(before).chain_update([0]).chain_update(after).finalize();
+    let label = format!("sim-one {}", hex::encode(&digest[..4]));
+    if String::from_utf8_lossy(now).contains(&format!("\n>>>>>>> {label}")) {
         // An earlier run got this far.
         return Ok(Some((now.into(), false)));
     }
@@ -195,42 +191,8 @@ fn merge(now: &[u8], before: &[u8], after: &[u8]) -> Result<Option<(Vec<u8>, boo
         .try_for_each(|(name, content)| fs::write(dir.path().join(name), content))?;
     let merged = git::command(
         dir.path(),
-        ["merge-file", "-p", "-L", "yours", "-L", "before", "-L", LABEL, "now", "before", "after"],
+        ["merge-file", "-p", "-L", "yours", "-L", "before", "-L", &label, "now", "before", "after"],
     )
     .output()?;
     Ok(merged.status.code().filter(|&conflicts| conflicts < 128).map(|conflicts| (merged.stdout, conflicts == 0)))
-}
-
-/// Puts approved commits on their branch, unless that has moved. No hook runs. Gives whether they are there.
-pub fn branch(top: &Path, Branch { name, tip, base, is_new }: &Branch, pack: &[u8]) -> Result<bool> {
-    let mut unpack = git::command(top, ["unpack-objects", "-q"]).stdin(Stdio::piped()).spawn()?;
-    unpack.stdin.take().context("Git has no input")?.write_all(pack)?;
-    ensure!(unpack.wait()?.success(), "Git cannot store the commit; `sim-one project apply` tries again");
-    let (reference, short) = (format!("refs/heads/{name}"), text::head(tip, 10));
-    let run = |arguments: &[&str]| git::output(git::command(top, arguments));
-    if run(&["merge-base", "--is-ancestor", tip, &reference]).is_ok() {
-        return Ok(true);
-    }
-    let is_current = git::line(top, &["symbolic-ref", "-q", "HEAD"]).as_ref() == Some(&reference);
-    let moved = || {
-        let listed = git::line(top, &["worktree", "list", "--porcelain"]).unwrap_or_default();
-        if git::line(top, &["rev-parse", "-q", "--verify", &reference]).as_ref() != Some(base).filter(|_| !is_new) {
-            bail!("the branch is not where it was");
-        } else if is_current {
-            // Only the committed files' entries, which would otherwise show as staged to be undone.
-            run(&["read-tree", "-i", "-m", base, tip])?;
-        } else if listed.lines().any(|line| line.strip_prefix("branch ") == Some(&reference)) {
-            bail!("it is checked out in another folder");
-        }
-        run(&["update-ref", "-m", "sim-one: commit", &reference, tip, if *is_new { "" } else { base }])
-    };
-    let moved = moved();
-    remark(&match &moved {
-        Ok(_) if is_current => format!("Committed {short} on {name}."),
-        Ok(_) => format!("Committed {short} on the branch {name}, which is not checked out."),
-        Err(error) => format!(
-            "The commit {short} is in your repository, but not on {name}: {error}. `git cherry-pick {short}` takes it."
-        ),
-    });
-    Ok(moved.is_ok())
 }

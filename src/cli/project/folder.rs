@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
 use super::{
-    apply, git,
+    apply, deliver, git,
     listing::{self, Files, Stamp},
     source::Source,
 };
@@ -33,8 +33,8 @@ struct Notes {
     session: Option<String>,
     /// Ignored paths that are sent all the same.
     included: BTreeSet<Vec<u8>>,
-    /// The digest of the withheld paths that the person was last told of.
-    withheld: [u8; 32],
+    /// What was withheld last time.
+    withheld: BTreeSet<Vec<u8>>,
 }
 
 /// The folder's files as `commit` has them.
@@ -71,8 +71,9 @@ impl Folder {
     pub async fn here(instance: &Instance) -> Result<Self> {
         let here = std::env::current_dir()?;
         let is_home = |dir: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(dir));
-        let repository =
-            git::line(&here, &["rev-parse", "--show-toplevel"]).map(PathBuf::from).filter(|top| !is_home(top));
+        let repository = git::line(&here, &["rev-parse", "--show-toplevel"])
+            .map(PathBuf::from)
+            .filter(|top| !is_home(top) && git::prefix(&here).is_some());
         let projects: Vec<Project> = super::manage(instance, Manage::List).await?;
         let mut candidates =
             here.ancestors().take_while(|dir| repository.as_ref().is_none_or(|top| dir.starts_with(top)));
@@ -123,6 +124,10 @@ impl Folder {
                 "{} was not included",
                 path.display()
             );
+            remark(&format!(
+                "What was sent of {} stays in the project's history, which the model can read, until `sim-one project remove`.",
+                path.display()
+            ));
         }
         if include.is_empty() && exclude.is_empty() { Ok(()) } else { save(&self.state.join("notes"), &self.notes) }
     }
@@ -155,13 +160,35 @@ impl Folder {
     }
 
     fn read(&mut self) -> Result<Source> {
-        let source = Source::folder(self.top.clone(), &self.instance, &self.notes.included)?;
-        let told: [u8; 32] = Sha256::digest(source.withheld.join("\0")).into();
-        if std::mem::replace(&mut self.notes.withheld, told) != told {
+        let mut source = Source::folder(self.top.clone(), &self.instance, &self.notes.included)?;
+        // A change to `.gitignore` may be the model's, so only the person ends the withholding of a file.
+        let is_included =
+            |path: &[u8]| self.notes.included.iter().any(|inner| listing::path(path).starts_with(listing::path(inner)));
+        let earlier = self.notes.withheld.difference(&source.withheld).filter(|path| !is_included(path));
+        let unignored: Vec<_> =
+            earlier.filter(|path| self.top.join(listing::path(path)).symlink_metadata().is_ok()).cloned().collect();
+        let count = source.files.len();
+        source.files.retain(|(file, _)| {
+            is_included(file) || !unignored.iter().any(|path| listing::path(file).starts_with(listing::path(path)))
+        });
+        let named = |paths: Vec<&Vec<u8>>| {
+            text::one_line(&paths.iter().map(|path| String::from_utf8_lossy(path)).collect::<Vec<_>>().join(", "), 400)
+        };
+        if source.files.len() < count {
+            remark(&format!(
+                "Still withheld, though Git no longer ignores them: {}. `--include PATH` sends one.",
+                named(unignored.iter().collect())
+            ));
+        }
+        let withheld: BTreeSet<_> = source.withheld.iter().cloned().chain(unignored).collect();
+        if withheld != self.notes.withheld {
             if !source.withheld.is_empty() {
-                let withheld = text::one_line(&source.withheld.join(", "), 400);
-                remark(&format!("Withheld, as Git ignores them: {withheld}. `--include PATH` sends one."));
+                remark(&format!(
+                    "Withheld, as Git ignores them: {}. `--include PATH` sends one.",
+                    named(source.withheld.iter().collect())
+                ));
             }
+            self.notes.withheld = withheld;
             save(&self.state.join("notes"), &self.notes)?;
         }
         Ok(source)
@@ -203,7 +230,7 @@ impl Folder {
         let sync = Sync { project: project.slug.clone(), parent: project.head.clone(), whole, checkout, history };
         let commit: String =
             sandbox::exchange(&self.instance, Action::Manage(Manage::Sync(Box::new(sync))), Some(upload)).await?;
-        if count > 0 {
+        if count > 0 && commit != project.head {
             remark(&format!("Sent {}.", text::count(count, if whole { "file" } else { "changed file" })));
         }
         save(&self.state.join("manifest"), &Manifest { commit, files })
@@ -230,7 +257,7 @@ impl Folder {
                 Action::Manage(Manage::Pack { project: project.clone(), branch: branch.clone() }),
             )
             .await?;
-            clean &= apply::branch(&self.top, branch, &pack)?;
+            clean &= deliver::branch(&self.top, branch, &pack)?;
         }
         let mut manifest: Manifest = load(&self.state.join("manifest"));
         if manifest.commit == applied {

@@ -24,3 +24,9 @@ pub fn output(mut git: Command) -> anyhow::Result<Vec<u8>> {
 pub fn line(dir: &Path, arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8(output(command(dir, arguments)).ok()?).ok()?.trim_end_matches('\n').into())
 }
+
+/// The folder's path within its repository, which is empty at the top. None outside one, or in a part that it ignores.
+pub fn prefix(dir: &Path) -> Option<String> {
+    line(dir, &["rev-parse", "--show-prefix"])
+        .filter(|prefix| prefix.is_empty() || line(dir, &["check-ignore", "-q", "."]).is_none())
+}

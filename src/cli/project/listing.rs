@@ -54,7 +54,7 @@ pub fn put_in_order(files: &mut Files) {
 
 pub struct Listing {
     pub files: Files,
-    pub withheld: Vec<String>,
+    pub withheld: BTreeSet<Vec<u8>>,
 }
 
 pub struct Lister<'a> {
@@ -127,7 +127,7 @@ impl<'a> Lister<'a> {
         put_in_order(&mut files);
         withheld
             .retain(|file| !included.iter().any(|inner| path(file).starts_with(path(inner))) && !self.is_private(file));
-        Ok(Listing { files, withheld: withheld.iter().map(|file| String::from_utf8_lossy(file).into()).collect() })
+        Ok(Listing { files, withheld: withheld.into_iter().collect() })
     }
 
     fn is_private(&self, file: &[u8]) -> bool {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod copies;
+mod deliver;
 mod folder;
 mod git;
 mod listing;
@@ -189,8 +190,10 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             Ok(())
         }
         Command::Undo { slug } => {
-            let files: String = manage(instance, Manage::Undo { project: slug }).await?;
-            output.value(&json!({ "undone": files }), |_| format!("Undid the landing of {files}"))
+            let files: String = manage(instance, Manage::Undo { project: slug.clone() }).await?;
+            output.value(&json!({ "undone": files }), |_| {
+                format!("Undid the landing of {files}. `sim-one project apply {slug}` does so in your folder too.")
+            })
         }
         Command::Export { slug } => {
             ensure!(

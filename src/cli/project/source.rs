@@ -28,6 +28,9 @@ use crate::{
     text,
 };
 
+/// How many withheld paths the model is told of.
+const MAX_NAMED: usize = 20;
+
 pub struct Source {
     pub dir: PathBuf,
     /// The path, or the URL without credentials.
@@ -37,7 +40,7 @@ pub struct Source {
     pub checkout: Checkout,
     pub files: Files,
     /// The ignored files and folders that are no caches.
-    pub withheld: Vec<String>,
+    pub withheld: BTreeSet<Vec<u8>>,
     clone: Option<TempDir>,
 }
 
@@ -59,7 +62,7 @@ impl Source {
             !home.is_some_and(|home| home.starts_with(&dir)),
             "{name} holds your whole home, with its keys; use one project's folder"
         );
-        let prefix = git::line(&dir, &["rev-parse", "--show-prefix"]);
+        let prefix = git::prefix(&dir);
         if prefix.is_none() && dir.join(".git").exists() {
             remark("Git cannot read this repository, so its history and the tracked files that it ignores stay out.");
         }
@@ -71,6 +74,12 @@ impl Source {
             (checkout.join().unwrap_or_default(), listing)
         });
         let Listing { files, withheld } = listing.with_context(|| format!("cannot read {name}"))?;
+        let lossy = |path: &Vec<u8>| String::from_utf8_lossy(path).into_owned();
+        let checkout = Checkout {
+            included: included.iter().map(lossy).collect(),
+            withheld: withheld.iter().take(MAX_NAMED).map(lossy).collect(),
+            ..checkout
+        };
         Ok(Self { dir, name, prefix, checkout, files, withheld, clone: None })
     }
 
@@ -148,13 +157,21 @@ fn checkout(dir: &Path) -> Checkout {
     let value = |key: &str| config.lines().rev().find_map(|line| line.strip_prefix(key)).map(String::from);
     let either = |variable, key| std::env::var(variable).ok().or_else(|| value(key)).filter(|value| !value.is_empty());
     let is_whole = |head: &String| head.len() == 40 && !config.lines().any(|line| line.starts_with("remote."));
+    let tips = git::line(dir, &["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads"])
+        .unwrap_or_default();
     Checkout {
+        tips: tips
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(name, tip)| (name.into(), tip.into()))
+            .collect(),
         head: git::line(dir, &["rev-parse", "--verify", "HEAD"]).filter(is_whole),
         branch: git::line(dir, &["symbolic-ref", "-q", "HEAD"])
             .and_then(|name| Some(name.strip_prefix("refs/heads/")?.into())),
         identity: either("GIT_AUTHOR_NAME", "user.name ")
             .zip(either("GIT_AUTHOR_EMAIL", "user.email "))
             .map(|(name, email)| Identity { name, email }),
+        ..Checkout::default()
     }
 }
 

@@ -9,6 +9,9 @@ use crate::{
     text,
 };
 
+/// Enough of a passing check's output to see whether any test ran.
+const PASSING_BYTES: usize = 600;
+
 /// Sections of a prompt. One that is too long loses its middle, so that the whole fits `room`.
 pub struct Brief {
     sections: Vec<(&'static str, String)>,
@@ -32,6 +35,8 @@ pub struct Briefs<'a> {
     pub task: &'a str,
     /// The person's own words.
     pub message: &'a str,
+    /// What came of the conversation's last tasks.
+    pub earlier: &'a [String],
     pub stages: &'a Stages<'a>,
 }
 
@@ -39,14 +44,16 @@ fn bullets(items: &[String]) -> String {
     items.iter().map(|item| format!("- {item}\n")).collect()
 }
 
-/// With the output of those that failed.
 fn checks(evidence: Option<&Evidence>) -> String {
     let mut told = String::new();
     for (check, ran) in evidence.iter().flat_map(|evidence| &evidence.checks) {
         let _ = writeln!(told, "`{}` {}", check.command, check.verdict());
-        if check.outcome != Outcome::Passed {
-            let _ = writeln!(told, "{}\n", shell::describe(ran));
-        }
+        let output = if check.outcome == Outcome::Passed {
+            text::ends(ran.output.trim_end(), PASSING_BYTES)
+        } else {
+            shell::describe(ran)
+        };
+        let _ = writeln!(told, "{output}\n");
     }
     told
 }
@@ -67,12 +74,7 @@ impl Briefs<'_> {
     }
 
     fn so_far(&self) -> String {
-        let summaries = self.stages.0.iter().filter_map(|stage| match stage {
-            Stage::Implemented(report) => Some(report.summary.clone()),
-            Stage::Debugged(diagnosis) => Some(diagnosis.summary.clone()),
-            _ => None,
-        });
-        bullets(&summaries.collect::<Vec<_>>())
+        bullets(&self.stages.summaries())
     }
 
     fn unlanded(&self) -> String {
@@ -81,8 +83,9 @@ impl Briefs<'_> {
 
     pub fn triage(&self) -> Brief {
         let own = last!(self.stages, Briefed).map(|briefing| bullets(&briefing.checks)).unwrap_or_default();
-        self.start(true)
-            .with("# Checks that always run, and need not be in `verify`\n", own)
+        let withheld = last!(self.stages, Briefed).map(|briefing| briefing.withheld.join(", ")).unwrap_or_default();
+        self.start(true).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
+            .with("# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n", withheld).with("# Checks that always run, and need not be in `verify`\n", own)
             .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
     }
 
@@ -94,8 +97,7 @@ impl Briefs<'_> {
                 "# The project has changed in the same places. Keep what both sides meant, and remove the conflict markers, in\n",
                 bullets(conflicts),
             ),
-            _ => brief
-                .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
+            _ => brief.with("# Earlier tasks of this conversation\n", bullets(self.earlier)).with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
                 .with("# The checks, before any change\n", checks(last!(self.stages, CheckedBefore))),
         }
         .with("# Files, as read_file shows them\n", files)
@@ -109,16 +111,20 @@ impl Briefs<'_> {
     /// Not what the implementer says of its work.
     pub fn reviewer(&self, diff: String) -> Brief {
         let checks = Some(checks(last!(self.stages, Checked))).filter(|checks| !checks.is_empty());
+        let findings = last!(self.stages, Reviewed).map(|review| bullets(&review.findings)).unwrap_or_default();
         self.start(true)
+            .with("# What the last review asked for\n", findings)
             .with("# The diff. If its middle is cut, the git tool shows it by path\n", diff)
             .with("# The checks\n", checks.unwrap_or("None was run.".into()))
     }
 
-    pub fn committer(&self, log: String) -> Brief {
+    pub fn committer(&self, diff: String, log: String) -> Brief {
         let asked = last!(self.stages, Triaged).map_or("", |triage| &triage.git);
         self.start(false)
             .with("# Asked for in Git\n", asked)
-            .with("# What was done\n", self.so_far())
+            .with("# Earlier tasks of this conversation\n", bullets(self.earlier))
+            .with("# What this task did\n", self.so_far())
+            .with("# The diff to commit\n", diff)
             .with("# The project's log\n", log)
     }
 }

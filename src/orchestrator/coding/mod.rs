@@ -6,6 +6,7 @@ mod briefs;
 mod result;
 pub mod stages;
 
+use rusqlite::Connection;
 use serde::de::DeserializeOwned;
 
 use self::{
@@ -14,6 +15,7 @@ use self::{
 };
 use super::{
     agent::{self, Scope},
+    event::Event,
     gate::Permit,
     history::History,
     journal::{self, Journal, Step},
@@ -26,11 +28,12 @@ use super::{
 };
 use crate::{
     bus::{
-        chat::{Status, Update},
+        chat::{Status, Task, Update},
         sandbox::Landing,
         work::{Evidence, Files, GitQuery, GitView, Read, Work},
     },
     failure::{Kind, Result},
+    store::Json,
     text,
 };
 
@@ -41,16 +44,38 @@ const MAX_FILES_SHOWN: usize = 4;
 pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
     let scope = permit.scope();
     let lane = permit.place as i64 * LANES_PER_TASK;
-    let mut lead = Lead { scope, task, effect: permit.effect(), lane, journal: scope.journal(lane).await? };
+    let event = scope.live.event.clone();
+    let earlier = permit.store().run(move |db| earlier_tasks(db, &event)).await?;
+    let mut lead = Lead { scope, task, earlier, effect: permit.effect(), lane, journal: scope.journal(lane).await? };
     match scope.orchestrator.effects.while_leased(scope.live, lead.run()).await {
         Ok(performed) => performed,
         Err(failure) => lead.journal.commit(Step::Stage(Stage::Failed(failure))).await.map(|()| lead.result()),
     }
 }
 
+/// The outcome of a landing that the orchestrator asked for itself, as that of a task.
+pub fn offered(landing: Result<Landing>) -> Performed {
+    let task = result::of(&Stages(vec![&Stage::Offered(landing)]), Default::default());
+    let told = task.outcome.clone();
+    Performed::Recorded(Box::new(Step::Delegated(task)), told)
+}
+
+fn earlier_tasks(db: &Connection, event: &Event) -> Result<Vec<String>> {
+    let mut query = db.prepare_cached(
+        "SELECT message, step -> 'delegated' FROM events JOIN steps ON event = seq AND lane = 0
+         WHERE session = ? AND seq <= ? AND step LIKE '{\"delegated\"%' ORDER BY seq DESC, place DESC LIMIT 3",
+    )?;
+    let tasks = query.query_map((&event.session, event.seq), |row| {
+        let (message, Json(Task { summary, outcome, .. })): (String, _) = row.try_into()?;
+        Ok(format!("Asked: {} Done: {} {outcome}", text::one_line(&message, 500), text::one_line(&summary, 800)))
+    })?;
+    Ok(tasks.collect::<Result<Vec<_>, _>>()?.into_iter().rev().collect())
+}
+
 struct Lead<'a> {
     scope: Scope<'a>,
     task: String,
+    earlier: Vec<String>,
     effect: String,
     lane: i64,
     journal: Journal,
@@ -143,7 +168,9 @@ impl Lead<'_> {
     async fn perform(&mut self, next: Next, effect: String) -> Result<Stage> {
         let done: Vec<Stage> = stages(&self.journal).0.into_iter().cloned().collect();
         let (stages, task) = (Stages(done.iter().collect()), self.task.clone());
-        let briefs = Briefs { task: &task, message: &self.scope.live.event.message, stages: &stages };
+        let earlier = self.earlier.clone();
+        let briefs =
+            Briefs { task: &task, earlier: &earlier, message: &self.scope.live.event.message, stages: &stages };
         Ok(match next {
             Next::Brief | Next::End => Stage::Briefed(self.work(Work::Brief).await?),
             Next::Triage => {
@@ -183,7 +210,12 @@ impl Lead<'_> {
                 Stage::Offered(self.offer(effect.clone(), Work::Land { effect, tree }).await)
             }
             Next::PrepareCommit => {
-                let publication = self.child(&profile::GITHUB, briefs.committer(self.git(GitView::Log).await)).await?;
+                let publication = self
+                    .child(
+                        &profile::GITHUB,
+                        briefs.committer(self.git(GitView::Landed).await, self.git(GitView::Log).await),
+                    )
+                    .await?;
                 Stage::Prepared(publication.map_err(|_| Kind::Failed.because("the model gave no message for it"))?)
             }
             Next::Commit => {

@@ -44,9 +44,14 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
             checks.clone_from(seen);
             (TaskStatus::Landed, format!("Landed {}. {}", text::count(*files, "file"), verification(seen)))
         }
-        Some(Stage::Offered(Err(failure))) => {
-            (TaskStatus::NotLanded, format!("{}. {} {kept}", text::sentence(&failure.message), verification(&checks)))
-        }
+        Some(Stage::Offered(Err(failure))) => (
+            TaskStatus::NotLanded,
+            format!(
+                "{}. {}{kept}",
+                text::sentence(&failure.message),
+                evidence.map(|_| verification(&checks) + " ").unwrap_or_default()
+            ),
+        ),
         Some(Stage::Offered(Ok(Landing::Changed { .. }))) => {
             (TaskStatus::NotLanded, format!("Nothing landed, as the project kept changing. {kept}"))
         }
@@ -71,8 +76,8 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
         ),
     };
     match (last!(stages, Committed), last!(stages, Failed)) {
-        (Some(Ok(Landing::Committed { commit, branch })), _) => {
-            outcome += &format!(" Committed {} on {branch}.", text::head(commit, 10))
+        (Some(Ok(Landing::Committed { branch, .. })), _) => {
+            outcome += &format!(" Its commit for {branch} is approved.")
         }
         (Some(Ok(_)), _) => outcome += " This conversation has landed nothing that is left to commit.",
         (Some(Err(failure)), _) => outcome += &format!(" {}.", text::sentence(&failure.message)),
@@ -98,11 +103,14 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
         status,
         verified: is_verified(&checks),
         outcome,
-        summary: last!(stages, Implemented)
-            .map(|report| &report.summary)
-            .or(triage.map(|triage| &triage.answer))
-            .cloned()
-            .unwrap_or_default(),
+        summary: triage
+            .map(|triage| triage.answer.clone())
+            .into_iter()
+            .chain(stages.summaries())
+            .collect::<Vec<_>>()
+            .join("\n")
+            .trim()
+            .into(),
         plan: triage.map(|triage| triage.plan.clone()).unwrap_or_default(),
         profiles: profiles.collect(),
         evidence: checks,
@@ -114,7 +122,7 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
 /// For the orchestrator's model, which needs no more of it than it will tell.
 pub fn tell(task: &Task, stages: &Stages) -> String {
     let mut told = vec![task.outcome.clone(), task.summary.clone()];
-    told.extend(last!(stages, Debugged).map(|diagnosis| format!("Debugging: {}", diagnosis.summary)));
+
     told.extend(
         last!(stages, Reviewed).iter().flat_map(|review| &review.findings).map(|finding| format!("Review: {finding}")),
     );

@@ -12,6 +12,7 @@ use crate::{
     orchestrator::tools::submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
 };
 
+const NOT_FOUND: Exit = Exit::Code(127);
 const MAX_DEBUG_ROUNDS: usize = 3;
 const MAX_REVISIONS: usize = 2;
 /// How often the project may move on under a change that is ready.
@@ -64,13 +65,21 @@ impl Stages<'_> {
         self.0.iter().filter(|stage| kind(stage)).count()
     }
 
-    /// The commands that the model has chosen. One is replaced only if the broker saw that its program is missing.
+    /// The commands that the model has chosen. One is replaced only if the broker saw that its program was missing each time.
     pub fn chosen_checks(&self) -> Vec<String> {
         let mut commands = last!(self, Triaged).map(|triage| triage.verify.clone()).unwrap_or_default();
+        let once_ran = |command: &str| {
+            let runs = self.0.iter().filter_map(|stage| {
+                if let Stage::CheckedBefore(seen) | Stage::Checked(seen) = stage { Some(&seen.checks) } else { None }
+            });
+            runs.flatten().any(|(check, ran)| check.command == command && ran.exit != NOT_FOUND)
+        };
         for pair in self.0.windows(2) {
             if let [Stage::Checked(evidence), Stage::Debugged(Diagnosis { instead, .. })] = pair {
-                let missing =
-                    evidence.checks.iter().filter(|(check, ran)| !check.by_owner && ran.exit == Exit::Code(127));
+                let missing = evidence
+                    .checks
+                    .iter()
+                    .filter(|(check, ran)| !check.by_owner && ran.exit == NOT_FOUND && !once_ran(&check.command));
                 for ((check, _), other) in missing.zip(instead) {
                     commands
                         .iter_mut()
@@ -80,6 +89,17 @@ impl Stages<'_> {
             }
         }
         commands
+    }
+
+    /// What each session that changed files says that it did.
+    pub fn summaries(&self) -> Vec<String> {
+        let summaries = self.0.iter().filter_map(|stage| match stage {
+            Stage::Implemented(Report { summary }) | Stage::Debugged(Diagnosis { summary, .. }) => {
+                Some(summary.clone())
+            }
+            _ => None,
+        });
+        summaries.collect()
     }
 
     pub fn next(&self) -> Next {
@@ -150,7 +170,7 @@ mod tests {
                 let ran = Ran { exit: Exit::Code(choice), output: String::new() };
                 let evidence = Evidence { tree: choice.to_string(), files: vec!["a".into()], checks: vec![(check, ran)] };
                 let stage = match Stages(done.iter().collect()).next() {
-                    Next::Brief => Stage::Briefed(Briefing { path: String::new(), overview: String::new(), checks: Vec::new(), unlanded: Vec::new() }),
+                    Next::Brief => Stage::Briefed(Briefing { path: String::new(), overview: String::new(), checks: Vec::new(), unlanded: Vec::new(), withheld: Vec::new() }),
                     Next::Triage => Stage::Triaged(Triage { plan: vec!["step".into()], git: "x".repeat(usize::from(choice % 2)), ..Triage::default() }),
                     Next::CheckBefore => Stage::CheckedBefore(evidence),
                     Next::Implement => Stage::Implemented(Report::default()),

@@ -5,9 +5,8 @@ use serde::Deserialize;
 use super::{Action, Performed};
 use crate::{
     bus::{sandbox::Landing, work::Work},
-    failure::Result,
-    orchestrator::gate::Permit,
-    text,
+    failure::{Kind, Result},
+    orchestrator::{coding, gate::Permit},
 };
 
 /// Ask the person to take changes that are already in the draft, as they are. Use it only when they ask you to.
@@ -18,12 +17,12 @@ pub struct LandDraft {}
 impl Action for LandDraft {
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
         Box::pin(async move {
-            Ok(match permit.work(Work::Land { effect: permit.effect(), tree: None }).await? {
-                Landing::AwaitingApproval { approval_id } => {
+            Ok(match permit.work(Work::Land { effect: permit.effect(), tree: None }).await {
+                Ok(Landing::AwaitingApproval { approval_id }) => {
                     Performed::Parked { approval: approval_id, effect: permit.effect() }
                 }
-                Landing::Landed { files, .. } => Performed::Done(format!("Landed {}.", text::count(files, "file"))),
-                _ => Performed::Done("The draft has no changes, so nothing landed.".into()),
+                Err(failure) if failure.kind != Kind::Forbidden => return Err(failure),
+                landing => coding::offered(landing),
             })
         })
     }

@@ -1,6 +1,8 @@
 //! What differs between two trees.
 
-use super::{Vault, fields, fill};
+use std::collections::BTreeSet;
+
+use super::{MAX_OUTPUT_BYTES, Vault, fields, fill};
 use crate::{
     bus::{
         approval::{FileChange, FileKind},
@@ -63,6 +65,34 @@ impl Vault {
         let diff =
             self.compare(&[&["--patch", from, to, "--"], paths].concat(), MAX_DIFF_BYTES).await.map_err(unshowable)?;
         Ok(String::from_utf8_lossy(&diff).into())
+    }
+
+    pub async fn paths(&self, from: &str, to: &str) -> Result<Vec<Vec<u8>>> {
+        Ok(fields(&self.compare(&["-z", "--name-only", from, to], MAX_OUTPUT_BYTES).await?).map(Vec::from).collect())
+    }
+
+    /// The tree of `base`, with these paths as `other` has them. Not those in a submodule, or under `except`.
+    pub async fn overlay(
+        &self,
+        base: &str,
+        other: &str,
+        paths: &BTreeSet<Vec<u8>>,
+        except: &[String],
+    ) -> Result<String> {
+        let listed = self.git(&["diff-tree", "-r", "-z", "--no-renames", base, other], b"").await?;
+        let entries: Vec<_> = fields(&listed).collect();
+        let submodules = entries.chunks_exact(2).filter(|entry| entry[0].starts_with(b":160000")).map(|entry| entry[1]);
+        let closed: Vec<_> = submodules.chain(except.iter().map(String::as_bytes)).collect();
+        let is_closed = |path: &[u8]| {
+            closed.iter().any(|dir| path.strip_prefix(*dir).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
+        };
+        let taken = entries.chunks_exact(2).filter(|entry| paths.contains(entry[1]) && !is_closed(entry[1]));
+        // Of `:mode mode id id status`, the second mode and the second id.
+        let taken: Vec<u8> =
+            taken.flat_map(|entry| [&entry[0][8..15], &entry[0][56..96], b"\t", entry[1], b"\0"].concat()).collect();
+        self.git(&["read-tree", base], b"").await?;
+        self.git(&["update-index", "-z", "--index-info"], &taken).await?;
+        self.id(&["write-tree"]).await
     }
 
     /// Deletes from the draft the files that only `to` has.

@@ -49,6 +49,8 @@ pub struct Vault {
     git_dir: PathBuf,
     files: PathBuf,
     index: String,
+    /// Paths whose new files count although they are ignored.
+    included: Vec<String>,
 }
 
 pub struct Merged {
@@ -99,7 +101,11 @@ impl Vault {
         let _ = git_dir.map(|dir| std::fs::remove_file(dir.join(index_name(draft) + ".lock")));
         let cell = Cell::start(site, mounts, setup, Allowance::for_broker(site)?).await?;
         let files = if let Files::Read(dir) | Files::Write(dir) = files { dir.into() } else { PathBuf::new() };
-        Ok(Self { cell, git_dir: git_dir.map(Into::into).unwrap_or_default(), files, index })
+        Ok(Self { cell, git_dir: git_dir.map(Into::into).unwrap_or_default(), files, index, included: Vec::new() })
+    }
+
+    pub fn including(self, locked: &projects::Locked) -> Self {
+        Self { included: locked.project.checkout.included.clone(), ..self }
     }
 
     async fn start(&self, program: &str, arguments: &[&str]) -> Result<Running> {

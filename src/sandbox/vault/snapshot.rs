@@ -85,7 +85,14 @@ impl Vault {
     async fn untracked(&self) -> Result<Vec<u8>> {
         let mut placeholders = Vec::new();
         for _ in 0..=MAX_NESTED_REPOSITORIES {
-            let listed = self.git(&["ls-files", "-z", "--others", "--exclude-standard"], b"").await?;
+            let mut listed = self.git(&["ls-files", "-z", "--others", "--exclude-standard"], b"").await?;
+            if !self.included.is_empty() {
+                let arguments = ["ls-files", "-z", "--others", "--exclude-from=/run/caches", "--"].into_iter();
+                listed.extend(
+                    self.git(&arguments.chain(self.included.iter().map(String::as_str)).collect::<Vec<_>>(), b"")
+                        .await?,
+                );
+            }
             let (repositories, files): (Vec<_>, Vec<_>) =
                 caches::outside(&listed).partition(|path| path.ends_with(b"/"));
             if repositories.is_empty() {

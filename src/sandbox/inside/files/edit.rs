@@ -74,8 +74,13 @@ pub fn write(Write { path, content }: &Write) -> Result<String> {
     let before = old.as_deref().unwrap_or_default();
     let mark = if before.starts_with(BOM.as_bytes()) && !content.starts_with(BOM) { BOM } else { "" };
     store([(file, [mark, &with_line_ends(content, is_crlf(before, 0))].concat().into_bytes())].into())?;
+    let mut git = std::process::Command::new("git");
+    git.args(["--git-dir=/sim-one/git", "--work-tree=.", "check-ignore", "-q", "--no-index", "--", path]);
+    let is_ignored = old.is_none() && git.output().is_ok_and(|ignored| ignored.status.success());
+    let warning =
+        if is_ignored { " Git ignores this path, so it lands only if the person has included it." } else { "" };
     Ok(format!(
-        "{} {path}, with {}.",
+        "{} {path}, with {}.{warning}",
         if old.is_some() { "Replaced" } else { "Created" },
         text::count(content.lines().count(), "line")
     ))
