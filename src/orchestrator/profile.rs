@@ -90,7 +90,8 @@ pub fn house_rules(file: &Path) -> Result<String> {
 
 impl Profile {
     pub fn tools(&self, event: &Event) -> Vec<&'static Tool> {
-        [self.tools, if event.project.is_some() { self.project_tools } else { &[] }].concat()
+        // A weak model takes the first tool that it sees.
+        [if event.project.is_some() { self.project_tools } else { &[] }, self.tools].concat()
     }
 
     /// What changes least comes first, and nothing changes within a day, so that providers' caches hit.

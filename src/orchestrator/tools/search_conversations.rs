@@ -31,7 +31,9 @@ impl Action for Search {
             let (hits, query) =
                 permit.store().run(move |db| Ok((search::find(db, &owner, &query, MAX_HITS)?, query))).await?;
             if hits.is_empty() {
-                return Ok(Performed::Done("No past conversation has any of these words.".into()));
+                let instead =
+                    if permit.event().project.is_some() { " For the project's files, call delegate." } else { "" };
+                return Ok(Performed::Done(format!("No past conversation has any of these words.{instead}")));
             }
             Ok(Performed::Done(hits.iter().map(|hit| describe(hit, &query)).collect::<Vec<_>>().join("\n\n")))
         })
