@@ -150,6 +150,7 @@ async fn an_edit_after_the_checks_passed_is_not_verified() {
     sim.sh_in("task-1", "echo bad >a").await;
     reviewed.cancel();
     assert_holds(&sim.prompt().await, "+bad\n");
+    assert_holds(team.asked(Reviewer).last().unwrap().last(), "+bad\n");
     assert!(sim.answer(&["approve"]).await.ends_with(", unverified"));
     assert_eq!(ended(coding).await.task()["verified"], false);
 }

@@ -41,6 +41,15 @@ async fn no_secret_database_config_home_or_other_draft_is_readable() {
 }
 
 #[tokio::test]
+async fn a_descriptor_that_the_services_were_started_with_does_not_reach_a_command() {
+    let mut sim = Instance::new("gateway.listen = \"127.0.0.1:0\"");
+    sim.program.splice(0..0, ["sh", "-c", r#"exec "$0" "$@" 7</"#].map(Into::into));
+    sim.up().await;
+    sim.add_project(&[("a", "1\n")]).await;
+    assert_eq!(sim.sh("exec ls /proc/self/fd").await, "0\n1\n2\n3\n");
+}
+
+#[tokio::test]
 async fn only_the_draft_the_home_and_temporary_folders_can_be_written() {
     let sim = with_project("").await;
     let script = "for dir in / /usr /usr/lib /etc /dev /home /sim-one /sim-one/git /sim-one/git/objects /workspace . ~ /tmp /dev/shm; do

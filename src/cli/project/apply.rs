@@ -196,3 +196,22 @@ fn merge(now: &[u8], before: &[u8], after: &[u8]) -> Result<Option<(Vec<u8>, boo
     .output()?;
     Ok(merged.status.code().filter(|&conflicts| conflicts < 128).map(|conflicts| (merged.stdout, conflicts == 0)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The broker's Git refuses such paths too, so only a broker that misbehaves could send one.
+    #[test]
+    fn nothing_is_written_into_git_or_above_the_folder() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("top")).unwrap();
+        let root = OwnedFd::from(File::open(dir.path().join("top")).unwrap());
+        for path in [".git/hooks/pre-commit", "a/.GIT/config", "../outside"] {
+            assert!(
+                one(&root, path.as_bytes(), &None, &Some((FileKind::Plain, Vec::new()))).unwrap().is_some(),
+                "{path}"
+            );
+        }
+    }
+}
