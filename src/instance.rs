@@ -5,7 +5,7 @@ use std::{
     io,
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, OpenOptionsExt},
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
 };
@@ -71,6 +71,15 @@ impl Instance {
         dirs.into_iter().map(|dir| dir.canonicalize().unwrap_or(dir)).collect()
     }
 
+    /// Whether a sandbox may be given this folder where it is. Whoever can change a folder on the way to it could swap
+    /// in a link to the broker's own state, which holds everyone's projects.
+    pub fn may_mount(&self, real: &Path) -> bool {
+        let is_roots = |dir: &Path| {
+            dir.symlink_metadata().is_ok_and(|dir| dir.is_dir() && dir.uid() == 0 && dir.mode() & 0o022 == 0)
+        };
+        matches!(self, Self::Rootless(_)) || real.ancestors().all(is_roots)
+    }
+
     pub fn gateway_socket(&self) -> io::Result<SocketPath> {
         self.socket("gateway.sock")
     }
@@ -84,6 +93,9 @@ impl Instance {
     pub fn how_to_start(&self) -> String {
         match self {
             Self::Rootless(root) => format!("sim-one is not running in {}; start it with `sim-one up`", root.display()),
+            Self::System if self.config_dir().exists() => {
+                "sim-one is not running; start it with `sudo sim-one setup` or `sudo systemctl start sim-one`".into()
+            }
             Self::System => format!(
                 "sim-one's system services are not running; for a rootless instance, \
                  run `sim-one up` and set {ROOT_VARIABLE} as it says"

@@ -8,6 +8,7 @@ pub mod config;
 pub mod daemon;
 pub mod failure;
 pub mod instance;
+pub mod log;
 pub mod name;
 pub mod store;
 pub mod text;

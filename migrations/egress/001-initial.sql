@@ -16,3 +16,4 @@ CREATE TABLE usage (
     cached_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL
 ) STRICT;
+CREATE INDEX usage_by_time ON usage (at);

@@ -21,7 +21,8 @@ impl Handler for Asker {
     type Request = Request;
 
     async fn handle(self: &Arc<Self>, request: Request, Channel { writer, .. }: &mut Channel) -> io::Result<()> {
-        let (approval, life) = (&self.approval, self.approval.time_to_answer);
+        let (approval, life) = (&self.approval, self.approval.config.get().approval.expire_seconds.get());
+        let life = jiff::SignedDuration::from_secs(life.into());
         match (self.service, request) {
             (Service::Sandbox, Request::Ask { effect, session, action }) => {
                 writer.end(approval.transact(move |book| book.ask(effect, session, &action, life)).await).await

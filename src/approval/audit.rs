@@ -90,9 +90,20 @@ pub fn append(db: &Connection, now: Timestamp, Entry(mut record): Entry) -> Resu
 }
 
 /// The journal is a second copy of the chain, which the broker's user cannot rewrite. It gets no content.
-pub fn mirror(record: &AuditRecord) {
+pub fn mirror((record, turn): &(AuditRecord, Option<String>)) {
     let AuditRecord { seq, event, subject, kind, actor, digest, hash, .. } = record;
-    tracing::info!(audit_seq = seq, subject, kind, actor, digest, outcome = event, chain_head = hash, "audit");
+    tracing::info!(
+        message_id = crate::log::AUDIT,
+        sim_one_event = turn,
+        audit_seq = seq,
+        subject,
+        kind,
+        actor,
+        digest,
+        outcome = event,
+        chain_head = hash,
+        "audit: {kind} {event}"
+    );
 }
 
 /// The person's records before `before`, the newest first.
@@ -121,5 +132,5 @@ pub fn verify(db: &Connection, earlier_head: &str) -> Result<AuditHead> {
     if reached != head {
         return broken(format!("its records end at {}, and its head says {}", reached.records, head.records));
     }
-    if met { Ok(head) } else { broken("no record has the hash that you gave".into()) }
+    if met { Ok(head) } else { broken("no record has the hash, so its end was cut off or it was written anew".into()) }
 }

@@ -26,8 +26,8 @@ const MAX_PENDING_PER_PERSON: u32 = 200;
 pub struct Book<'a> {
     pub db: &'a Connection,
     pub now: Timestamp,
-    /// The audit records that it has made.
-    pub written: Vec<AuditRecord>,
+    /// The audit records that it has made, each with the event that it is part of.
+    pub written: Vec<(AuditRecord, Option<String>)>,
 }
 
 fn request(row: &Row) -> rusqlite::Result<Request> {
@@ -210,6 +210,7 @@ impl Book<'_> {
 
     fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Result<()> {
         for change in changes {
+            let event = if let Change::Request(request, _) = &change { request.effect.event() } else { None };
             let entry = match change {
                 Change::Request(request, actor) => {
                     self.save(&request)?;
@@ -227,7 +228,7 @@ impl Book<'_> {
                     audit::Entry::of_grant("revoked", id, &grant, actor)
                 }
             };
-            self.written.push(audit::append(self.db, self.now, entry)?);
+            self.written.push((audit::append(self.db, self.now, entry)?, event));
         }
         Ok(())
     }

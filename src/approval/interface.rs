@@ -20,6 +20,7 @@ use crate::{
         approval::{Scope, State},
         channel,
         interfaces::{ActionRecord, ApprovalRecord, AuditHead, AuditRecord, GrantRecord, Report},
+        privilege::Privilege,
     },
     failure::{self, Kind},
 };
@@ -52,6 +53,10 @@ impl Interface {
         Ok(self.approval.transact(move |book| pending(book, &person)).await?)
     }
 
+    async fn watch(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
+        Ok(self.approval.watchers.add(self.access.person(&call).await?.name)?)
+    }
+
     async fn show_approval(
         &self,
         #[zbus(header)] call: Header<'_>,
@@ -76,6 +81,9 @@ impl Interface {
             "deny" => Err(Kind::Invalid.because(format_args!("a reason has at most {MAX_REASON_BYTES} bytes")))?,
             _ => Err(Kind::Invalid.because("the answer is `once`, `session`, `always` or `deny`"))?,
         };
+        if matches!(answer, Answer::Session | Answer::Always) {
+            self.access.require(Privilege::Grants, &person, &call).await?;
+        }
         Ok(self.approval.transact(move |book| book.decide(&person, &id, answer)).await?)
     }
 

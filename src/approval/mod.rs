@@ -11,14 +11,15 @@ mod machine;
 mod prompt;
 #[cfg(test)]
 mod tests;
+mod watchers;
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use self::{book::Book, interface::Interface};
-use crate::{bus::hints, daemon::Daemon, failure::Result, store::Store};
+use self::{book::Book, interface::Interface, watchers::Watchers};
+use crate::{bus::hints, config::Current, daemon::Daemon, failure::Result, log, store::Store};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/approval/001-initial.sql")];
 /// A timer stands still while the machine sleeps, so a long one is set again.
@@ -28,7 +29,8 @@ const STORE_RETRY: Duration = Duration::from_secs(2);
 struct Approval {
     store: Store,
     bus: zbus::Connection,
-    time_to_answer: SignedDuration,
+    config: Current,
+    watchers: Watchers,
     asked: Notify,
 }
 
@@ -36,14 +38,16 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     let approval = Arc::new(Approval {
         store: daemon.open_store(MIGRATIONS)?,
         bus: daemon.bus.clone(),
-        time_to_answer: SignedDuration::from_secs(daemon.config.approval.expire_seconds.get().into()),
+        config: daemon.config.clone(),
+        watchers: Watchers::new(),
         asked: Notify::new(),
     });
     daemon.publish(Interface { approval: approval.clone(), access: daemon.access() }).await?;
     // The process before this one may have died between a decision and its hint.
     hints::send(&daemon.bus, hints::ANY).await;
+    let store = approval.store.clone();
     tokio::spawn(async move { approval.expire().await });
-    daemon.serve("ready for requests").await
+    daemon.serve(&store, "ready for requests").await
 }
 
 impl Approval {
@@ -58,7 +62,8 @@ impl Approval {
         });
         let (value, written) = committed.await?;
         written.iter().for_each(audit::mirror);
-        for record in &written {
+        for (record, _) in &written {
+            self.watchers.tell(&record.owner);
             match &*record.event {
                 "asked" => self.asked.notify_one(),
                 "approved" | "denied" | "expired" | "withdrawn" => hints::send(&self.bus, &record.subject).await,
@@ -77,7 +82,7 @@ impl Approval {
                     Timestamp::now().duration_until(next).try_into().unwrap_or(Duration::ZERO).min(LONGEST_TIMER)
                 }
                 Err(failure) => {
-                    tracing::error!("cannot store expiries: {failure}");
+                    tracing::error!(message_id = log::STORE_FAILED, "cannot store expiries: {failure}");
                     STORE_RETRY
                 }
             };

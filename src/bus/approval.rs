@@ -20,6 +20,13 @@ pub struct Effect {
     pub id: String,
 }
 
+impl Effect {
+    /// The event whose turn it is part of, for the log. A person's own command has none.
+    pub fn event(&self) -> Option<String> {
+        Some(uuid::Uuid::try_parse(self.id.split_once('.')?.0).ok()?.to_string())
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Ends with a [`Standing`]. Asking again for the same effect and action changes nothing.

@@ -10,7 +10,7 @@ use super::Service;
 use crate::failure::{Kind, Result};
 
 const SIGNAL: &str = "Settled";
-const LISTENERS: [Service; 2] = [Service::Sandbox, Service::Orchestrator];
+pub(super) const LISTENERS: [Service; 2] = [Service::Sandbox, Service::Orchestrator];
 /// Stands for every request, after a start or when hints were missed.
 pub const ANY: &str = "";
 const RETRY: Duration = Duration::from_secs(2);

@@ -21,6 +21,20 @@ impl Report {
     }
 }
 
+/// One thing that `sim-one doctor` tried.
+#[derive(Debug, Serialize, Deserialize, Type)]
+pub struct Finding {
+    pub claim: String,
+    /// The cause and its fix. Empty if the claim holds.
+    pub problem: String,
+}
+
+impl Finding {
+    pub fn new(claim: &str, problem: Option<String>) -> Self {
+        Self { claim: claim.into(), problem: problem.unwrap_or_default() }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize, Type)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenRecord {
@@ -151,6 +165,8 @@ pub trait Egress {
 )]
 pub trait Approval {
     fn list_approvals(&self) -> zbus::Result<Vec<ApprovalRecord>>;
+    /// A socket that gets a byte whenever one of the caller's requests changes.
+    fn watch(&self) -> zbus::Result<zbus::OwnedFd>;
     /// With a file that holds the whole prompt.
     fn show_approval(&self, id: &str) -> zbus::Result<(ApprovalRecord, zbus::OwnedFd)>;
     fn decide(&self, id: &str, answer: &str, reason: &str) -> zbus::Result<()>;

@@ -8,6 +8,7 @@ pub mod download;
 pub mod hints;
 pub mod interfaces;
 pub mod model;
+pub mod privilege;
 pub mod sandbox;
 pub mod work;
 
@@ -75,8 +76,10 @@ impl Service {
     where
         T: serde::de::DeserializeOwned + zbus::Type,
     {
-        let name = Some(self.bus_name());
-        bus.call_method(name, self.path(), name, method, &()).await?.body().deserialize()
+        bus.call_method(Some(self.bus_name()), self.path(), Some(access::interface_of(self, method)), method, &())
+            .await?
+            .body()
+            .deserialize()
     }
 }
 

@@ -12,9 +12,11 @@ use serde_json::json;
 use super::output::{self, Output};
 use crate::{
     bus::{
-        self,
+        self, Service,
         interfaces::{EgressProxy, GatewayProxy, OrchestratorProxy},
+        privilege::Privilege,
     },
+    config::Config,
     failure::Failure,
     instance::Instance,
     name::Name,
@@ -66,6 +68,41 @@ pub async fn answer<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T>
     Ok(call.await.map_err(Failure::from)?)
 }
 
+/// Lets polkit ask for a password if it wants one. It remembers the outcome, and the service then asks polkit itself.
+pub async fn authenticate(instance: &Instance, privilege: Privilege) {
+    if matches!(instance, Instance::System) && !nix::unistd::Uid::effective().is_root() {
+        let mut check = tokio::process::Command::new("pkcheck");
+        check.args([
+            "--action-id",
+            privilege.action(),
+            "--process",
+            &std::process::id().to_string(),
+            "--allow-user-interaction",
+        ]);
+        check.args(super::prompt::is_interactive().then_some("--enable-internal-agent"));
+        // Its prompt goes to the terminal itself.
+        let _ = check.output().await;
+    }
+}
+
+pub async fn reload(instance: &Instance) -> Result<()> {
+    // A mistake is found here, before any service has taken the new file.
+    Config::load(&instance.config_file())?;
+    anyhow::ensure!(
+        matches!(instance, Instance::Rootless(_)) || nix::unistd::Uid::effective().is_root(),
+        "only root may reload the config"
+    );
+    let (bus, mut failures) = (bus::connect(instance).await?, Vec::new());
+    for service in Service::ALL {
+        match answer(service.call::<Vec<String>>(&bus, "Reload")).await {
+            Ok(keys) => keys.iter().for_each(|key| output::remark(&format!("`{key}` applies from the next restart."))),
+            Err(error) => failures.push(format!("{}: {error}", service.name())),
+        }
+    }
+    anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
 pub async fn token(instance: &Instance, command: TokenCommand, output: Output) -> Result<()> {
     let gateway = GatewayProxy::new(&bus::connect(instance).await?).await?;
     match command {
@@ -85,6 +122,7 @@ pub async fn token(instance: &Instance, command: TokenCommand, output: Output) -
 
 pub async fn secret(instance: &Instance, command: SecretCommand, output: Output) -> Result<()> {
     let egress = EgressProxy::new(&bus::connect(instance).await?).await?;
+    authenticate(instance, Privilege::Secrets).await;
     match command {
         SecretCommand::Set { name } => {
             let value = match stdin().is_terminal() {
@@ -106,6 +144,9 @@ pub async fn secret(instance: &Instance, command: SecretCommand, output: Output)
 
 pub async fn protocol(instance: &Instance, command: ProtocolCommand, output: Output) -> Result<()> {
     let orchestrator = OrchestratorProxy::new(&bus::connect(instance).await?).await?;
+    if !matches!(command, ProtocolCommand::List) {
+        authenticate(instance, Privilege::Protocols).await;
+    }
     match command {
         ProtocolCommand::Add { file } => {
             let name = file.display().to_string();

@@ -1,4 +1,4 @@
-//! `sim-one approval`, `grant` and `audit`.
+//! `sim-one approval` and `grant`.
 
 use std::{fs::File, io::stdout};
 
@@ -7,18 +7,19 @@ use clap::Subcommand;
 use serde::Serialize;
 
 use super::{
-    admin::answer,
+    admin::{answer, authenticate},
     output::{self, Output, local_time_of, remark},
+    prompt,
 };
 use crate::{
     bus::{
         self,
         approval::Host,
-        interfaces::{ApprovalProxy, ApprovalRecord, AuditRecord},
+        interfaces::{ApprovalProxy, ApprovalRecord},
+        privilege::Privilege,
     },
     instance::Instance,
     name::Name,
-    text,
 };
 
 #[derive(Subcommand)]
@@ -27,6 +28,10 @@ pub enum ApprovalCommand {
     List,
     /// Show all that a request would do
     Show { id: String },
+    /// Show a request, and ask for your answer
+    Review { id: String },
+    /// Ask about each of your requests as it comes, until stopped
+    Watch,
     /// Allow it, this once
     Approve {
         id: String,
@@ -79,25 +84,6 @@ pub enum NewGrant {
     },
 }
 
-#[derive(Subcommand)]
-pub enum AuditCommand {
-    /// List the last records
-    List {
-        #[arg(long, default_value_t = 50)]
-        limit: u32,
-    },
-    /// Check that no record was changed or removed
-    Verify {
-        /// A head noted earlier, or taken from the journal, which the chain must still hold
-        #[arg(long, value_name = "HASH", value_parser = hash)]
-        head: Option<String>,
-    },
-}
-
-fn hash(given: &str) -> Result<String> {
-    hex::decode_to_slice(given, &mut [0; 32]).ok().map(|()| given.into()).context("expected 64 hexadecimal digits")
-}
-
 fn seconds(time: &str) -> Result<u32> {
     let span: jiff::Span = time.parse().ok().context("expected a time such as 90m, 12h or 7d")?;
     let seconds = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?.as_secs();
@@ -118,6 +104,14 @@ pub async fn broker(instance: &Instance) -> Result<ApprovalProxy<'static>> {
 pub async fn show(instance: &Instance, id: &str) -> Result<Shown> {
     let (record, file) = answer(broker(instance).await?.show_approval(id)).await?;
     Ok(Shown { record, prompt: std::io::read_to_string(File::from(std::os::fd::OwnedFd::from(file)))? })
+}
+
+/// On a new connection, as the person may have taken longer than the bus has lived.
+pub async fn decide(instance: &Instance, id: &str, choice: &str, reason: &str) -> Result<()> {
+    if ["session", "always"].contains(&choice) {
+        authenticate(instance, Privilege::Grants).await;
+    }
+    answer(broker(instance).await?.decide(id, choice, reason)).await
 }
 
 pub fn how_to_answer(id: &str) -> String {
@@ -157,12 +151,14 @@ pub async fn approval(instance: &Instance, command: ApprovalCommand, output: Out
             };
             return Ok(output::write_diff(&mut stdout(), &format!("{}\n{}\n", shown.prompt, state.trim()))?);
         }
+        ApprovalCommand::Review { id } => return prompt::review(instance, &id).await,
+        ApprovalCommand::Watch => return prompt::watch(instance).await,
         ApprovalCommand::Approve { id, session: true, .. } => (id, "session", String::new()),
         ApprovalCommand::Approve { id, always: true, .. } => (id, "always", String::new()),
         ApprovalCommand::Approve { id, .. } => (id, "once", String::new()),
         ApprovalCommand::Deny { id, reason } => (id, "deny", reason),
     };
-    answer(broker(instance).await?.decide(&id, choice, &reason)).await?;
+    decide(instance, &id, choice, &reason).await?;
     remark(&format!("{} {id}.", if choice == "deny" { "Denied" } else { "Approved" }));
     // Whoever asked acts at once, and may find that it can no longer be done.
     for pause in bus::channel::patience().take(7) {
@@ -180,6 +176,9 @@ pub async fn approval(instance: &Instance, command: ApprovalCommand, output: Out
 
 pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -> Result<()> {
     let broker = broker(instance).await?;
+    if matches!(command, GrantCommand::Add { .. }) {
+        authenticate(instance, Privilege::Grants).await;
+    }
     match command {
         GrantCommand::List => {}
         GrantCommand::Revoke { id } => return answer(broker.revoke_grant(id)).await,
@@ -204,29 +203,4 @@ pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -
         let (session, until) = (or(grant.session.clone(), "any"), or(local_time_of(&grant.expires_at), "no end"));
         [grant.id.to_string(), grant.owner.clone(), grant.scope.clone(), session, until]
     })
-}
-
-pub async fn audit(instance: &Instance, command: AuditCommand, output: Output) -> Result<()> {
-    let broker = broker(instance).await?;
-    match command {
-        AuditCommand::List { limit } => {
-            let mut records = Vec::<AuditRecord>::new();
-            loop {
-                let before = records.last().map_or(i64::MAX, |record| record.seq);
-                match answer(broker.list_audit(before, limit - records.len() as u32)).await? {
-                    older if older.is_empty() => break,
-                    older => records.extend(older),
-                }
-            }
-            records.reverse();
-            output.table(&records, ["SEQ", "TIME", "ID", "EVENT", "BY", "WHAT"], "No records.", |record| {
-                let AuditRecord { seq, at, subject, event, actor, summary, .. } = record;
-                [seq.to_string(), local_time_of(at), subject.clone(), event.clone(), actor.clone(), summary.clone()]
-            })
-        }
-        AuditCommand::Verify { head } => output
-            .value(&answer(broker.verify_audit(head.as_deref().unwrap_or(""))).await?, |head| {
-                format!("The audit is whole: {}. Head: {}", text::count(head.records as usize, "record"), head.hash)
-            }),
-    }
 }

@@ -3,16 +3,22 @@
 mod admin;
 mod approvals;
 mod ask;
+mod audit;
 mod code;
 mod conversation;
+mod desktop;
+mod doctor;
 mod exec;
 mod gateway;
+mod manual;
 mod output;
+mod pending;
 mod project;
 mod prompt;
 mod reply;
 mod sandbox;
 mod sessions;
+mod setup;
 mod status;
 mod up;
 
@@ -39,6 +45,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Choose a model and who may use it, start the services, and get a first reply
+    Setup(setup::Arguments),
     /// Run all services in the foreground, without root
     Up,
     /// Send one message and print the reply
@@ -61,9 +69,15 @@ enum Command {
     Grant(approvals::GrantCommand),
     /// Read and check the record of requests, decisions and grants
     #[command(subcommand)]
-    Audit(approvals::AuditCommand),
+    Audit(audit::AuditCommand),
     /// Show whether each service is running and healthy
     Status,
+    /// Try every boundary, the sandbox, the databases and the model, and give the fix for each failure
+    Doctor,
+    /// Have the services read config.toml again
+    Reload,
+    /// Show your requests as desktop notifications, until stopped
+    Desktop,
     /// Show the tokens that model calls have used
     Usage {
         /// How many days to show, ending today
@@ -79,6 +93,11 @@ enum Command {
     /// Manage the stored rules that govern each turn
     #[command(subcommand)]
     Protocol(admin::ProtocolCommand),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { dir: std::path::PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -102,13 +121,19 @@ async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
         Some(Command::Code(arguments)) => return code::run(&instance, arguments, output).await,
         Some(Command::Status) => return status::run(&instance, output).await,
         Some(Command::Exec(arguments)) => return exec::run(&instance, arguments).await,
+        Some(Command::Doctor) => return doctor::run(&instance, output).await,
+        Some(Command::Setup(arguments)) => setup::run(&instance, arguments).await,
+        Some(Command::Reload) => admin::reload(&instance).await,
+        Some(Command::Desktop) => desktop::run(&instance).await,
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::Manual { dir }) => manual::pages(&dir),
         None => conversation::run(&instance, None, output).await,
         Some(Command::Up) => up::run(instance).await,
         Some(Command::Session(command)) => sessions::run(&instance, command, output).await,
         Some(Command::Project(command)) => project::run(&instance, command, output).await,
         Some(Command::Approval(command)) => approvals::approval(&instance, command, output).await,
         Some(Command::Grant(command)) => approvals::grant(&instance, command, output).await,
-        Some(Command::Audit(command)) => approvals::audit(&instance, command, output).await,
+        Some(Command::Audit(command)) => audit::run(&instance, command, output).await,
         Some(Command::Usage { days }) => admin::usage(&instance, days, output).await,
         Some(Command::Token(command)) => admin::token(&instance, command, output).await,
         Some(Command::Secret(command)) => admin::secret(&instance, command, output).await,

@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     fs::{File, OpenOptions},
     io::{IsTerminal, stderr},
-    os::unix::fs::OpenOptionsExt,
+    os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
 };
 
 use anyhow::Result;
@@ -12,11 +12,14 @@ use rustix::termios::{self, QueueSelector};
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, sync::watch};
 
 use super::{
-    admin::answer,
     approvals::{self, Shown},
     output::{self, remark},
+    pending::Pending,
 };
-use crate::instance::Instance;
+use crate::{bus::interfaces::ApprovalRecord, instance::Instance};
+
+/// A longer prompt may not fit in what a new terminal window keeps, so a pager shows it first.
+const SCROLLBACK_LINES: usize = 300;
 
 /// The id of the request that is open, if one is.
 pub type Asking = watch::Sender<Option<String>>;
@@ -51,6 +54,42 @@ pub async fn attend(instance: &Instance, asking: &Asking) -> Infallible {
     }
 }
 
+/// Asks about each of the person's requests, the oldest first.
+pub async fn watch(instance: &Instance) -> Result<()> {
+    remark("Waiting for requests. Ctrl-C stops.");
+    follow(instance, |open| Some(open.first().map(|request| request.id.clone()))).await
+}
+
+/// Asks about one request, until it is answered here or elsewhere.
+pub async fn review(instance: &Instance, id: &str) -> Result<()> {
+    let Shown { record, prompt } = approvals::show(instance, id).await?;
+    anyhow::ensure!(record.state == "pending", "request {} is {} already", record.id, record.state);
+    anyhow::ensure!(is_interactive(), "there is no terminal to ask on. {}", approvals::how_to_answer(id));
+    if prompt.lines().count() > SCROLLBACK_LINES {
+        let text = OwnedFd::from(crate::bus::as_file(prompt.as_bytes())?);
+        std::process::Command::new("sh")
+            .args(["-c", "${PAGER:-$(command -v less || echo more)}"])
+            .stdin(text)
+            .status()?;
+    }
+    follow(instance, |open| open.iter().any(|request| request.id == record.id).then(|| Some(record.id.clone()))).await
+}
+
+/// `choose` gives the request to ask about, if any, or None to end.
+async fn follow(instance: &Instance, choose: impl Fn(&[ApprovalRecord]) -> Option<Option<String>>) -> Result<()> {
+    let (asking, mut pending) = (Asking::default(), Pending::new(instance));
+    let choosing = async {
+        while let Some(request) = choose(&pending.next().await?) {
+            asking.send_replace(request);
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = choosing => ended,
+        never = attend(instance, &asking) => match never {},
+    }
+}
+
 async fn prompt(instance: &Instance, id: &str) -> Result<()> {
     let Shown { record, prompt } = approvals::show(instance, id).await?;
     if record.state != "pending" {
@@ -76,8 +115,7 @@ async fn prompt(instance: &Instance, id: &str) -> Result<()> {
             _ => remark("Answer y, s, a or n. For a reason, write it after the n."),
         }
     };
-    // A new connection, as the person may have taken longer than the bus has lived.
-    answer(approvals::broker(instance).await?.decide(id, choice, &reason)).await
+    approvals::decide(instance, id, choice, &reason).await
 }
 
 /// Ends the question's line if no answer does.

@@ -20,13 +20,13 @@ struct Status {
 }
 
 #[derive(Serialize)]
-struct ServiceStatus {
+pub struct ServiceStatus {
     name: &'static str,
-    running: bool,
+    pub running: bool,
     pid: Option<u32>,
     #[serde(flatten)]
     facts: BTreeMap<String, String>,
-    problems: Vec<String>,
+    pub problems: Vec<String>,
 }
 
 pub async fn run(instance: &Instance, output: Output) -> Result<ExitCode> {
@@ -37,7 +37,7 @@ pub async fn run(instance: &Instance, output: Output) -> Result<ExitCode> {
     Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn ask(bus: &zbus::Connection, service: Service, instance: &Instance) -> ServiceStatus {
+pub async fn ask(bus: &zbus::Connection, service: Service, instance: &Instance) -> ServiceStatus {
     let name = service.name();
     match service.call(bus, "Status").await.map_err(zbus::fdo::Error::from) {
         Ok(Report { pid, facts, problems }) => ServiceStatus { name, running: true, pid: Some(pid), facts, problems },
@@ -46,7 +46,9 @@ async fn ask(bus: &zbus::Connection, service: Service, instance: &Instance) -> S
                 (zbus::fdo::Error::ServiceUnknown(_), Instance::Rootless(_)) => {
                     "the output of `sim-one up` says why".into()
                 }
-                (zbus::fdo::Error::ServiceUnknown(_), Instance::System) => instance.how_to_start(),
+                (zbus::fdo::Error::ServiceUnknown(_), Instance::System) => {
+                    format!("{}; `journalctl -u {}` says why it stopped", instance.how_to_start(), service.user())
+                }
                 (other, _) => Failure::from(other).message,
             };
             ServiceStatus { name, running: false, pid: None, facts: BTreeMap::new(), problems: vec![problem] }

@@ -54,7 +54,10 @@ pub async fn run(instance: Instance) -> Result<()> {
         let statuses = try_join_all(members[1..].iter_mut().map(Member::start)).await?;
         remark("Rootless: every service runs as you, so no separate Unix user guards the keys from the others.");
         if config.models.chain(ProfileName::Orchestrator).is_err() {
-            remark(&format!("No model is configured yet: add a card to {}.", instance.config_file().display()));
+            remark(&format!(
+                "No model is configured yet: run `sim-one setup`, or add a card to {}.",
+                instance.config_file().display()
+            ));
         }
         if !chosen {
             remark(&format!("To use this instance: export {ROOT_VARIABLE}={}", root.display()));

@@ -4,8 +4,9 @@ pub mod document;
 pub mod models;
 pub mod sandbox;
 
-use std::{net::SocketAddr, path::Path};
+use std::{net::SocketAddr, path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use self::{document::Document, models::Models};
@@ -19,9 +20,36 @@ use crate::{
 pub struct Config {
     pub gateway: Gateway,
     pub models: Models,
+    pub budget: Budget,
     pub approval: sandbox::Approval,
     pub sandbox: sandbox::Limits,
     pub egress: sandbox::Egress,
+}
+
+/// A running service's config, which a reload replaces whole.
+#[derive(Clone)]
+pub struct Current(Arc<Mutex<Arc<Config>>>);
+
+impl Current {
+    pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(Config::load(path)?.into()))))
+    }
+
+    pub fn get(&self) -> Arc<Config> {
+        self.0.lock().clone()
+    }
+
+    pub fn reload(&self, path: &Path) -> Result<()> {
+        *self.0.lock() = Config::load(path)?.into();
+        Ok(())
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    /// Of all people together; 0 is no limit.
+    pub tokens_per_day: u32,
 }
 
 #[derive(Debug, Deserialize)]
@@ -53,7 +81,7 @@ impl Config {
         Self::parse(&Document { file: &file, text: &text })
     }
 
-    fn parse(document: &Document) -> Result<Self> {
+    pub fn parse(document: &Document) -> Result<Self> {
         let config: Self = document.parse()?;
         config.models.check(document)?;
         Ok(config)

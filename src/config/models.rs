@@ -134,7 +134,9 @@ impl Models {
     /// The cards that a profile tries, in order. Never empty.
     pub fn chain(&self, profile: ProfileName) -> Result<Vec<(&Name, &Card)>> {
         let first = self.profiles.get(&profile).or(self.primary.as_ref()).ok_or_else(|| {
-            Kind::Failed.because("no model is configured: add a card and `models.primary` to config.toml, then restart")
+            Kind::Failed.because(
+                "no model is configured: run `sim-one setup`, or add a card to config.toml and run `sim-one reload`",
+            )
         })?;
         let names = std::iter::once(first).chain(self.backups.iter().filter(|&backup| backup != first));
         Ok(names.map(|name| (name.get_ref(), self.cards[name.get_ref()].get_ref())).collect())

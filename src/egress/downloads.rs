@@ -65,7 +65,7 @@ impl Downloader {
             );
         }
         egress.approval.call_repeatable::<()>(&approval::Request::Covers { effect, host: host.clone() }).await?;
-        let client = if egress.private_hosts.contains(&host) {
+        let client = if egress.config.get().egress.private_hosts.contains(&host) {
             egress.clients.for_url(&url)
         } else {
             egress.clients.for_public(&url)

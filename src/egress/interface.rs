@@ -23,7 +23,8 @@ pub struct Interface {
 impl Interface {
     async fn status(&self, #[zbus(header)] call: Header<'_>) -> Result<Report> {
         self.access.check(&call).await?;
-        let Egress { models, secrets, troubles, .. } = &*self.egress;
+        let Egress { config, secrets, troubles, .. } = &*self.egress;
+        let models = &config.get().models;
         let chain = models.chain(ProfileName::Orchestrator);
         let named = chain.iter().flatten().map(|(name, card)| format!("{} (card {name})", card.model));
         let facts = [("model", named.collect::<Vec<_>>().join(", then "))];
@@ -56,7 +57,9 @@ impl Interface {
         self.access.check(&call).await?;
         self.egress.secrets.set(name.parse()?, value).await?;
         // What failed under the old key says nothing about the new one.
-        for (card, _) in self.egress.models.cards().filter(|(_, card)| card.secret.as_deref() == Some(name)) {
+        for (card, _) in
+            self.egress.config.get().models.cards().filter(|(_, card)| card.secret.as_deref() == Some(name))
+        {
             self.egress.troubles.lock().remove(&**card);
         }
         Ok(())

@@ -12,11 +12,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use parking_lot::Mutex;
 
 use super::Gateway;
-use crate::bus::{
-    access,
-    chat::{self, Action, Connector},
+use crate::{
+    bus::{
+        access,
+        chat::{self, Action, Connector},
+    },
+    config::Current,
 };
 
 #[derive(Clone)]
@@ -41,16 +45,22 @@ impl Caller {
     }
 }
 
-pub struct Limiter(Option<DefaultKeyedRateLimiter<Caller>>);
+pub struct Limiter {
+    config: Current,
+    /// With the limit that it was made for.
+    counts: Mutex<Option<(NonZeroU32, DefaultKeyedRateLimiter<Caller>)>>,
+}
 
 impl Limiter {
-    pub fn new(per_minute: u32) -> Self {
-        Self(NonZeroU32::new(per_minute).map(|limit| RateLimiter::keyed(Quota::per_minute(limit))))
+    pub fn new(config: Current) -> Self {
+        Self { config, counts: Mutex::default() }
     }
 
     /// How many seconds the caller must wait, if it must.
     fn wait(&self, caller: &Caller) -> Option<u64> {
-        let limiter = self.0.as_ref()?;
+        let (limit, mut counts) = (NonZeroU32::new(self.config.get().gateway.requests_per_minute)?, self.counts.lock());
+        counts.take_if(|(made_for, _)| *made_for != limit);
+        let (_, limiter) = counts.get_or_insert_with(|| (limit, RateLimiter::keyed(Quota::per_minute(limit))));
         let refusal = limiter.check_key(caller).err()?;
         Some(refusal.wait_time_from(limiter.clock().now()).as_secs() + 1)
     }
@@ -67,7 +77,11 @@ pub async fn authenticate(State(gateway): State<Arc<Gateway>>, mut request: Requ
             Some(Caller { owner: person.name.clone(), connector: Connector::Tui, client: None })
         }
         (None, Some(Peer::Local(_))) => {
-            return (StatusCode::FORBIDDEN, "this Unix user may not use this sim-one").into_response();
+            return (
+                StatusCode::FORBIDDEN,
+                "this Unix user may not use this sim-one; an installed one is for members of the group sim-one",
+            )
+                .into_response();
         }
         (header, _) => header
             .and_then(|header| header.to_str().ok()?.split_once(' '))

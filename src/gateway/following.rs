@@ -8,6 +8,7 @@ use crate::{
         chat::{Action, Request, Turn, Update},
     },
     failure::Result,
+    log,
 };
 
 const MAX_RECONNECTS: usize = 8;
@@ -69,6 +70,7 @@ impl Following {
                     if let Frame::Update(Update::Accepted { event_id, .. }) = &frame {
                         self.accepted = true;
                         if let Action::Submit { wait, .. } = self.request.action {
+                            tracing::info!(target: log::ROUTINE, message_id = log::ACCEPTED, sim_one_event = event_id, owner = self.request.owner, "accepted a message");
                             self.request.action = Action::Follow { event: event_id.clone(), wait };
                         }
                     }

@@ -33,11 +33,15 @@ pub struct Listeners {
 
 impl Listeners {
     pub async fn bind(daemon: &Daemon) -> anyhow::Result<Self> {
-        let address = daemon.config.gateway.listen;
+        let address = daemon.config.get().gateway.listen;
         let tcp = TcpListener::bind(address).await.with_context(|| {
             format!("cannot listen on {address} (`gateway.listen` in {})", daemon.instance.config_file().display())
         })?;
         let bind = || {
+            // systemd holds it across restarts, so that a caller meanwhile only waits.
+            if let Some(passed) = listenfd::ListenFd::from_env().take_unix_listener(0)? {
+                return passed.set_nonblocking(true).and_then(|()| UnixListener::from_std(passed));
+            }
             let socket = daemon.instance.gateway_socket()?;
             let unix = UnixListener::bind(socket.vacated()?)?;
             // Credentials decide who is served, so that a stranger is told why not.

@@ -30,15 +30,16 @@ struct Gateway {
 }
 
 pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
+    let store = daemon.open_store(MIGRATIONS)?;
     let gateway = Arc::new(Gateway {
         access: daemon.access(),
-        tokens: Tokens::load(daemon.open_store(MIGRATIONS)?).await?,
-        limiter: Limiter::new(daemon.config.gateway.requests_per_minute),
+        tokens: Tokens::load(store.clone()).await?,
+        limiter: Limiter::new(daemon.config.clone()),
         orchestrator: Pool::new(Service::Orchestrator, daemon.bus.clone()),
     });
     let listeners = Listeners::bind(&daemon).await?;
     let url = listeners.url()?;
     daemon.publish(Interface { gateway: gateway.clone(), url: url.clone() }).await?;
     listeners.serve(gateway);
-    daemon.serve(&url).await
+    daemon.serve(&store, &url).await
 }

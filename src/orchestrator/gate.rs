@@ -15,6 +15,7 @@ use crate::{
         work::Work,
     },
     failure::{Kind, Result},
+    log,
     store::Store,
     text,
 };
@@ -79,6 +80,8 @@ impl Gate<'_> {
             }),
             (Err(_), false) => {}
         }
+        // A name that is no tool's is the model's own text, which stays out of the log.
+        let tool = checked.is_ok().then_some(&*call.name);
         let outcome = match checked {
             Ok(action) => {
                 let effect = resumed.clone().unwrap_or_else(|| journal.next_effect());
@@ -123,6 +126,9 @@ impl Gate<'_> {
             }
         };
         let failed = outcome.is_err();
+        if let Some(tool) = tool {
+            tracing::info!(target: log::ROUTINE, message_id = log::TOOL_CALLED, sim_one_event = live.event.id, tool, failed, "called {tool}");
+        }
         if let (Err(error), false) = (&outcome, self.speaks) {
             live.show(Update::Progress { stage: "tool".into(), text: text::one_line(error, 160) });
         }

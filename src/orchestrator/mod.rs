@@ -28,7 +28,7 @@ use std::{path::PathBuf, sync::Arc};
 use self::{effects::Effects, history::Recent, interface::Interface, search::Indexer, turns::Turns};
 use crate::{
     bus::{Service, channel::Pool},
-    config::models::Models,
+    config::Current,
     daemon::Daemon,
     store::Store,
 };
@@ -39,19 +39,19 @@ struct Orchestrator {
     store: Store,
     egress: Arc<Pool>,
     effects: Effects,
-    models: Models,
+    config: Current,
     instructions_file: PathBuf,
     turns: Turns,
     recent: Recent,
     indexer: Indexer,
 }
 
-pub async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
+pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     let orchestrator = Arc::new(Orchestrator {
         store: daemon.open_store(MIGRATIONS)?,
         egress: Pool::new(Service::Egress, daemon.bus.clone()),
         effects: Effects::new(&daemon.bus).await?,
-        models: std::mem::take(&mut daemon.config.models),
+        config: daemon.config.clone(),
         instructions_file: daemon.instance.instructions_file(),
         turns: Turns::default(),
         recent: Recent::default(),
@@ -59,12 +59,12 @@ pub async fn run(mut daemon: Daemon) -> anyhow::Result<()> {
     });
     // With broken protocols no turn runs, but the service does: transcripts stay readable, and each turn says why.
     if let Err(failure) = orchestrator.store.run(protocols::seed).await {
-        tracing::error!("cannot store the base protocols: {failure}");
+        tracing::error!(message_id = crate::log::STORE_FAILED, "cannot store the base protocols: {failure}");
     }
     // Interrupted turns take their places before a new message can, and start once egress can tell who is calling.
     let interrupted = orchestrator.store.run(event::running).await?;
     let tickets: Vec<_> = interrupted.into_iter().map(|event| turns::enter(&orchestrator, event)).collect();
-    daemon.publish(Interface { orchestrator, access: daemon.access() }).await?;
+    daemon.publish(Interface { orchestrator: orchestrator.clone(), access: daemon.access() }).await?;
     tickets.into_iter().for_each(|ticket| ticket.start(turns::Start::Resumed));
-    daemon.serve("ready for turns").await
+    daemon.serve(&orchestrator.store, "ready for turns").await
 }

@@ -35,7 +35,8 @@ impl<'a> Model<'a> {
         house_rules: &str,
     ) -> Result<Self> {
         let event = &*live.event;
-        let (_, card) = orchestrator.models.chain(profile.name)?[0];
+        let config = orchestrator.config.get();
+        let (_, card) = config.models.chain(profile.name)?[0];
         if !card.tools && !profile.speaks && !profile.tools(event).is_empty() {
             return Err(Kind::Failed
                 .because(format_args!("the card of the profile {} has `tools = false`", profile.name.title())));

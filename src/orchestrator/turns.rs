@@ -21,6 +21,7 @@ use super::{
 use crate::{
     bus::chat::{Status, Turn, Update},
     failure::{Failure, Result},
+    log,
 };
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
@@ -155,9 +156,9 @@ impl Ticket {
     async fn run(&self, start: Start) {
         let Self { orchestrator, live } = self;
         let (store, event) = (&orchestrator.store, &live.event);
-        let seq = event.seq;
-        let stored =
-            if start == Start::Resumed { store.run(move |db| journal::read(db, seq)).await } else { Ok(Vec::new()) };
+        let (seq, resumed) = (event.seq, start == Start::Resumed);
+        tracing::info!(target: log::ROUTINE, message_id = log::TURN_STARTED, sim_one_event = event.id, resumed, "turn started");
+        let stored = if resumed { store.run(move |db| journal::read(db, seq)).await } else { Ok(Vec::new()) };
         let mut journal = Journal::new(store.clone(), event.clone(), 0, stored.clone().unwrap_or_default());
         let mut past = None;
         let work = async {
@@ -201,12 +202,13 @@ impl Ticket {
                 Err(failure) => {
                     let failure = failure.during(format_args!("cannot yet store the end of turn {}", event.id));
                     if live.ending.send_replace(Some(Err(failure.clone()))).is_none() {
-                        tracing::error!(sim_one_event = event.id, "{failure}");
+                        tracing::error!(message_id = log::STORE_FAILED, sim_one_event = event.id, "{failure}");
                     }
                     tokio::time::sleep(STORE_RETRY).await;
                 }
             }
         };
+        tracing::info!(target: log::ROUTINE, message_id = log::TURN_ENDED, sim_one_event = event.id, outcome = ?outcome.status, "turn ended: {:?}", outcome.status);
         if let Some(effect) = journal::open_effect(journal.steps()) {
             orchestrator.effects.abandon(event, effect);
         }

@@ -22,6 +22,7 @@ use crate::{
         work::Ran,
     },
     failure::{Failure, Kind, Result},
+    log,
 };
 
 /// The status of a command that SIGXFSZ killed.
@@ -99,12 +100,15 @@ impl Sandbox {
             Entry::Done(outcome) => return outcome,
         }
         let (effect, ran) = (job.effect.clone(), self.perform(task, job, channel).await);
-        self.store.run(move |db| ledger::finish(db, &effect, &ran).map(|()| ran)).await?
+        let ran = self.store.run(move |db| ledger::finish(db, &effect, &ran).map(|()| ran)).await?;
+        let code = if let Ok(Ran { exit: Exit::Code(code), .. }) = ran { Some(code) } else { None };
+        tracing::info!(target: log::ROUTINE, message_id = log::COMMAND_RAN, sim_one_event = job.effect.event(), code, "ran a command");
+        ran
     }
 
     /// Outside the ledger, so only for what can safely be done twice.
     pub async fn perform(&self, task: &Task, job: &Job, Channel { reader, writer }: &mut Channel) -> Result<Ran> {
-        let limits = &self.site.limits;
+        let limits = &self.site.config.get().sandbox;
         let seconds = job.seconds.map_or(limits.command_seconds, |seconds| seconds.min(limits.command_seconds));
         let (updates, news) = mpsc::unbounded_channel();
         if let Some(full) = &task.full {

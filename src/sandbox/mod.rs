@@ -33,7 +33,6 @@ pub use self::{
 };
 use crate::{
     bus::{Service, approval, channel::Pool, hints::Hints},
-    config::sandbox::Egress,
     daemon::Daemon,
     failure::Result,
     instance,
@@ -48,7 +47,6 @@ struct Sandbox {
     approval: Arc<Pool>,
     hints: Hints,
     egress: Arc<Pool>,
-    egress_config: Egress,
     locks: Locks,
     tasks: Tasks,
 }
@@ -61,21 +59,25 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         store,
         site: Site {
             program: std::env::current_exe()?,
-            limits: daemon.config.sandbox.clone(),
+            instance: daemon.instance.clone(),
+            config: daemon.config.clone(),
             workspace,
             private: daemon.instance.private_dirs(),
         },
         approval: Pool::new(Service::Approval, daemon.bus.clone()),
         hints: Hints::listen(&daemon.bus).await?,
         egress: Pool::by_method(Service::Egress, "OpenDownloads", daemon.bus.clone()),
-        egress_config: daemon.config.egress.clone(),
         locks: Locks::default(),
         tasks: Tasks::default(),
     });
     let unknown = sandbox.store.run(ledger::close_orphans).await?;
     let wishes = sandbox.store.run(proposals::left_to_broker).await?;
     if let Err(failure) = sandbox.undo_interrupted_checks().await {
-        tracing::error!("cannot undo what an interrupted check did: {:?}", failure.kind);
+        tracing::error!(
+            message_id = crate::log::STORE_FAILED,
+            "cannot undo what an interrupted check did: {:?}",
+            failure.kind
+        );
     }
     daemon.publish(Interface { sandbox: sandbox.clone(), access: daemon.access() }).await?;
     // Only now can the approval broker tell who is calling.
@@ -85,7 +87,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     for wish in wishes {
         sandbox.see_through(wish);
     }
-    daemon.serve("ready for commands").await
+    daemon.serve(&sandbox.store, "ready for commands").await
 }
 
 impl Sandbox {

@@ -181,7 +181,7 @@ impl Sandbox {
         ];
         files.extend(toolchains::files(&project.settings));
         let (environment, proxy) =
-            (toolchains::environment(&project.settings), Some(self.egress_config.private_hosts.clone()));
+            (toolchains::environment(&project.settings), Some(self.site.config.get().egress.private_hosts.clone()));
         let setup = Setup { files, environment, directory, proxy, ..Setup::default() };
 
         let new_usage = || Usage::new(locked.draft_dir(&draft.name));

@@ -58,6 +58,9 @@ fn mountable(site: &Site, path: &Path) -> Result<PathBuf> {
     if !path.is_absolute() || !real.is_dir() {
         return Err(refuse(&"it is not the full path of a folder"));
     }
+    if !site.instance.may_mount(&real) {
+        return Err(refuse(&"others than root can change it, or a folder above it, so it can only be copied in"));
+    }
     let closed = site.private.iter().map(PathBuf::as_path).chain(NEVER.iter().map(Path::new));
     if let Some(other) = closed.into_iter().find(|other| other.starts_with(&real) || real.starts_with(other)) {
         return Err(refuse(&format_args!("a sandbox must not see {}", other.display())));

@@ -91,6 +91,15 @@ fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     Ok(db)
 }
 
+/// Looks for damage through a connection of its own, so that the service goes on meanwhile.
+pub fn check(path: &Path) -> anyhow::Result<()> {
+    let db = Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+        verdict if verdict == "ok" => Ok(()),
+        damage => bail!("{}", crate::text::one_line(&damage, 200)),
+    }
+}
+
 fn work(db: &Connection, queue: &mpsc::Receiver<Order>) {
     while let Ok(first) = queue.recv() {
         let (mut releases, mut scrubs) = (Vec::new(), Vec::new());

@@ -155,10 +155,7 @@ impl Instance {
             .env("SIM_ONE_ROOT", &self.root)
             .env("SHELL", "/bin/sh")
             .env("NO_COLOR", "1");
-        Terminal {
-            child: script.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap(),
-            screen: Vec::new(),
-        }
+        Terminal::of(&mut script)
     }
 }
 
@@ -168,6 +165,14 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// `script` gives the program its terminal.
+    pub fn of(script: &mut Command) -> Self {
+        Self {
+            child: script.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap(),
+            screen: Vec::new(),
+        }
+    }
+
     /// Gives what has appeared since the last call.
     pub async fn shows(&mut self, wanted: &str) -> String {
         while !String::from_utf8_lossy(&self.screen).contains(wanted) {

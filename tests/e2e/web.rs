@@ -30,7 +30,10 @@ pub struct Web {
 impl Web {
     /// It has `/file`. `/redirect?URL` redirects, and the body of `/broken` breaks off.
     pub async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::on(TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    pub fn on(listener: TcpListener) -> Self {
         let web =
             Self { address: listener.local_addr().unwrap(), dir: tempfile::tempdir().unwrap(), seen: Arc::default() };
         std::fs::write(web.dir().join("file"), "content\n").unwrap();

@@ -79,7 +79,11 @@ pub struct Team {
 
 impl Team {
     pub async fn new() -> Self {
-        let team = Self { model: Model::start(Api::Chat).await, scripts: Arc::default() };
+        Self::with(Model::start(Api::Chat).await)
+    }
+
+    pub fn with(model: Model) -> Self {
+        let team = Self { model, scripts: Arc::default() };
         let scripts = team.scripts.clone();
         team.model.responds(move |request| {
             let role = Role::of(request);

@@ -95,7 +95,8 @@ pub async fn detect(instance: &Instance, settings: &mut Settings, has: impl Fn(&
         config_home.join("pip/pip.conf"),
     ];
     // Installed services run as users of their own, who cannot read a home.
-    let readable = |dir: &Path| matches!(instance, Instance::Rootless(_)) || !dir.starts_with(&home);
+    let readable =
+        |dir: &Path| instance.may_mount(dir) && (matches!(instance, Instance::Rootless(_)) || !dir.starts_with(&home));
 
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

@@ -16,7 +16,7 @@ use self::{
     attempt::Attempt,
     fault::{Fault, Remedy},
 };
-use super::{Egress, usage};
+use super::{Egress, budget, usage};
 use crate::{
     bus::{
         channel::{Channel, Handler, Writer},
@@ -25,6 +25,7 @@ use crate::{
     },
     config::models::Card,
     failure::{Kind, Result},
+    log,
     name::Name,
 };
 
@@ -47,7 +48,9 @@ impl Handler for Egress {
 
 impl Egress {
     async fn complete(&self, request: &Request, caller: &mut Writer) -> Result<Completion> {
-        let chain = self.models.chain(request.profile)?;
+        let config = self.config.get();
+        let chain = config.models.chain(request.profile)?;
+        budget::check(&self.store, &config.budget).await?;
         let mut reasons = Vec::new();
         for (place, &(name, card)) in chain.iter().enumerate() {
             let last = place + 1 == chain.len();
@@ -94,10 +97,20 @@ impl Egress {
                 recorded.await.map_err(|failure| Fault::stop(failure.during("cannot record usage")))?;
             }
             let fault = match outcome {
-                Ok(completion) => return Ok(completion),
+                Ok(completion) => {
+                    let (card, usage) = (&**name, completion.usage);
+                    tracing::info!(target: log::ROUTINE, message_id = log::MODEL_CALLED, sim_one_event = request.event, card, input_tokens = usage.input_tokens, output_tokens = usage.output_tokens, "card {card} answered");
+                    return Ok(completion);
+                }
                 Err(fault) => fault,
             };
-            tracing::warn!(sim_one_event = request.event, card = &**name, "model call failed: {}", fault.summary);
+            tracing::warn!(
+                message_id = log::MODEL_FAILED,
+                sim_one_event = request.event,
+                card = &**name,
+                "model call failed: {}",
+                fault.summary
+            );
             let pause = match fault.remedy {
                 Remedy::Retry(None) => pauses.next(),
                 Remedy::Retry(Some(asked)) => pauses.next().map(|_| asked).filter(|&asked| asked <= LONGEST_WAIT),

@@ -28,15 +28,17 @@ use self::{
 };
 use crate::{
     bus::channel::{Channel, Frame},
-    config::sandbox::Limits,
+    config::Current,
     failure::{Failure, Kind, Result},
+    instance::Instance,
 };
 
 /// What all cells of this broker have in common.
 pub struct Site {
     /// `sim-oned`, which is each cell's first process.
     pub program: PathBuf,
-    pub limits: Limits,
+    pub instance: Instance,
+    pub config: Current,
     /// Holds the projects, and tells how much of the disk is free.
     pub workspace: PathBuf,
     /// The services' own folders.
@@ -58,9 +60,10 @@ pub fn broken(error: io::Error) -> Failure {
 impl Cell {
     pub async fn start(site: &Site, mut mounts: Vec<Mount>, mut setup: Setup, allowance: Allowance) -> Result<Self> {
         mounts.extend(site.private.iter().filter(|dir| dir.starts_with("/usr")).cloned().map(Mount::Hidden));
-        (setup.processes, setup.file_bytes) = (site.limits.processes.get().into(), allowance.file_bytes());
+        let limits = &site.config.get().sandbox;
+        (setup.processes, setup.file_bytes) = (limits.processes.get().into(), allowance.file_bytes());
         let (control, theirs) = Control::pair().map_err(broken)?;
-        let mut command = bubblewrap::command(&site.program, &mounts, site.limits.memory.0)?;
+        let mut command = bubblewrap::command(&site.program, &mounts, limits.memory.0)?;
         let spawned = command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
         drop(command);
         let mut child = spawned.map_err(broken)?;
@@ -78,7 +81,7 @@ impl Cell {
         };
 
         let (stop, (report, ended)) = (CancellationToken::new(), tokio::sync::watch::channel(None));
-        let (stopping, memory) = (stop.clone(), site.limits.memory);
+        let (stopping, memory) = (stop.clone(), limits.memory);
         tokio::spawn(async move {
             let mut allowance = allowance;
             let reason = tokio::select! {

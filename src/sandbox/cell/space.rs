@@ -96,7 +96,8 @@ pub struct Allowance {
 impl Allowance {
     /// For the broker's own Git, which may use half the reserve, so that a full draft can still be seen and landed.
     pub fn for_broker(site: &Site) -> Result<Self> {
-        let (disk, limit, keep_free) = (site.workspace.clone(), site.limits.disk, site.limits.keep_free);
+        let limits = &site.config.get().sandbox;
+        let (disk, limit, keep_free) = (site.workspace.clone(), limits.disk, limits.keep_free);
         let allowance =
             Self { free: free(&disk), disk, floor: keep_free.0 / 2, limit, keep_free, usage: None, full: None };
         if allowance.free < allowance.floor {

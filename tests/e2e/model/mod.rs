@@ -172,10 +172,13 @@ pub struct Model {
 
 impl Model {
     pub async fn start(api: Api) -> Self {
+        Self::on(api, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    pub fn on(api: Api, listener: tokio::net::TcpListener) -> Self {
         let script =
             Script { api, responder: None, queue: VecDeque::new(), requests: Vec::new(), violations: Vec::new() };
         let script = Arc::new(Mutex::new(script));
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let model = Self { address, script };
         let router = model.router();

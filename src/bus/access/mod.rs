@@ -4,18 +4,29 @@ use futures_util::future::join_all;
 use nix::unistd::{Group, Uid, User};
 use zbus::{fdo::DBusProxy, message::Header, names::BusName};
 
-use super::Service::{self, Approval, Egress, Gateway, Orchestrator, Sandbox};
+use super::{
+    Service::{self, Approval, Egress, Gateway, Orchestrator, Sandbox},
+    privilege::Privilege,
+};
 use crate::{
     failure::{Kind, Result},
     instance::Instance,
 };
 
-const PEOPLE_GROUP: &str = "sim-one";
+#[cfg(test)]
+mod policy;
+
+pub const PEOPLE_GROUP: &str = "sim-one";
+/// The interface that every service has.
+const UPKEEP: &str = "org.simone.Service1";
+const UPKEEP_METHODS: [(&str, Who); 2] = [("Reload", Who::Administrators), ("Examine", Who::People)];
 
 #[derive(Clone, Copy)]
 enum Who {
     Only(Service),
     People,
+    /// The administrator, and members whom polkit allows this.
+    Trusted(Privilege),
     Administrators,
 }
 
@@ -27,16 +38,17 @@ const METHODS: &[(Service, &str, Who)] = &[
     (Orchestrator, "Status", Who::People),
     (Orchestrator, "OpenChannel", Who::Only(Gateway)),
     (Orchestrator, "ListProtocols", Who::People),
-    (Orchestrator, "AddProtocol", Who::Administrators),
-    (Orchestrator, "RemoveProtocol", Who::Administrators),
+    (Orchestrator, "AddProtocol", Who::Trusted(Privilege::Protocols)),
+    (Orchestrator, "RemoveProtocol", Who::Trusted(Privilege::Protocols)),
     (Approval, "Status", Who::People),
     (Approval, "OpenChannel", Who::Only(Sandbox)),
     (Approval, "OpenChannel", Who::Only(Egress)),
     (Approval, "ListApprovals", Who::People),
+    (Approval, "Watch", Who::People),
     (Approval, "ShowApproval", Who::People),
     (Approval, "Decide", Who::People),
     (Approval, "ListGrants", Who::People),
-    (Approval, "AddGrant", Who::People),
+    (Approval, "AddGrant", Who::Trusted(Privilege::Grants)),
     (Approval, "RevokeGrant", Who::People),
     (Approval, "ListAudit", Who::People),
     (Approval, "VerifyAudit", Who::People),
@@ -47,10 +59,31 @@ const METHODS: &[(Service, &str, Who)] = &[
     (Egress, "OpenDownloads", Who::Only(Sandbox)),
     (Egress, "OpenChannel", Who::Only(Orchestrator)),
     (Egress, "Usage", Who::People),
-    (Egress, "SetSecret", Who::Administrators),
-    (Egress, "ListSecrets", Who::Administrators),
-    (Egress, "RemoveSecret", Who::Administrators),
+    (Egress, "SetSecret", Who::Trusted(Privilege::Secrets)),
+    (Egress, "ListSecrets", Who::Trusted(Privilege::Secrets)),
+    (Egress, "RemoveSecret", Who::Trusted(Privilege::Secrets)),
 ];
+
+fn rows() -> impl Iterator<Item = (Service, &'static str, Who)> {
+    let upkeep =
+        Service::ALL.into_iter().flat_map(|service| UPKEEP_METHODS.map(|(method, who)| (service, method, who)));
+    METHODS.iter().copied().chain(upkeep)
+}
+
+pub fn interface_of(service: Service, method: &str) -> &'static str {
+    if UPKEEP_METHODS.iter().any(|(upkeep, _)| *upkeep == method) { UPKEEP } else { service.bus_name() }
+}
+
+/// Each method that this service may not call, with its service and interface.
+pub fn closed_to(caller: Service) -> impl Iterator<Item = (Service, &'static str, &'static str)> {
+    let closed = rows().filter(move |&(service, method, _)| allow(service, method, &Caller::Service(caller)).is_err());
+    closed.map(|(service, method, _)| (service, interface_of(service, method), method))
+}
+
+/// The name that owns this user's rows.
+pub fn user_name(uid: Uid) -> String {
+    User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid-{uid}"), |user| user.name)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Person {
@@ -98,7 +131,15 @@ impl Access {
             (Caller::Person(_), Some(service)) => Caller::Service(service),
             (caller, _) => caller,
         };
-        allow(self.service, method, &caller).map(|()| caller)
+        if let Some(privilege) = allow(self.service, method, &caller)? {
+            privilege.check(&self.bus, call).await?;
+        }
+        Ok(caller)
+    }
+
+    /// For a method that needs a privilege only with some arguments.
+    pub async fn require(&self, privilege: Privilege, person: &Person, call: &Header<'_>) -> Result<()> {
+        if person.administrator { Ok(()) } else { privilege.check(&self.bus, call).await }
     }
 
     /// As [`Self::check`], for a method that acts in a person's name.
@@ -119,16 +160,16 @@ impl Access {
 
     pub fn identify(&self, uid: u32) -> Caller {
         let uid = Uid::from_raw(uid);
-        let user = User::from_uid(uid).ok().flatten();
-        let name = user.as_ref().map_or_else(|| format!("uid-{uid}"), |user| user.name.clone());
+        let name = user_name(uid);
         if self.rootless {
             let own = uid == Uid::effective();
             return if own { Caller::Person(Person { name, administrator: true }) } else { Caller::Stranger };
         }
-        classify(name, uid.is_root(), user.is_some_and(|user| is_member(&user)))
+        classify(name, uid.is_root(), User::from_uid(uid).is_ok_and(|user| user.is_some_and(|user| is_member(&user))))
     }
 }
 
+/// By the accounts as they are now, and not by the caller's process, so that nobody needs to log in again.
 fn is_member(user: &User) -> bool {
     let (Ok(Some(group)), Ok(name)) = (Group::from_name(PEOPLE_GROUP), std::ffi::CString::new(&*user.name)) else {
         return false;
@@ -145,15 +186,19 @@ fn classify(name: String, root: bool, member: bool) -> Caller {
     }
 }
 
-fn allow(service: Service, method: &str, caller: &Caller) -> Result<()> {
+/// Gives what polkit must still allow, if anything.
+fn allow(service: Service, method: &str, caller: &Caller) -> Result<Option<Privilege>> {
     let mut allowed_to = Vec::new();
-    for (_, _, who) in METHODS.iter().filter(|row| row.0 == service && row.1 == method) {
+    for (_, _, who) in rows().filter(|row| row.0 == service && row.1 == method) {
         allowed_to.push(match (who, caller) {
-            (Who::Only(only), Caller::Service(calling)) if only == calling => return Ok(()),
-            (Who::People, Caller::Person(_)) => return Ok(()),
-            (Who::Administrators, Caller::Person(person)) if person.administrator => return Ok(()),
+            (Who::Only(only), Caller::Service(calling)) if only == *calling => return Ok(None),
+            (Who::People, Caller::Person(_)) => return Ok(None),
+            (Who::Trusted(privilege), Caller::Person(person)) => {
+                return Ok((!person.administrator).then_some(privilege));
+            }
+            (Who::Administrators, Caller::Person(person)) if person.administrator => return Ok(None),
             (Who::Only(only), _) => format!("the {} service", only.name()),
-            (Who::People, _) => format!("members of the group {PEOPLE_GROUP}"),
+            (Who::People | Who::Trusted(_), _) => format!("members of the group {PEOPLE_GROUP}"),
             (Who::Administrators, _) => "the administrator".into(),
         });
     }
@@ -166,7 +211,7 @@ mod tests {
     use super::*;
 
     fn allowed(caller: &Caller) -> Vec<String> {
-        let rows = METHODS.iter().filter(|(service, method, _)| allow(*service, method, caller).is_ok());
+        let rows = rows().filter(|(service, method, _)| matches!(allow(*service, method, caller), Ok(None)));
         let mut methods: Vec<_> = rows.map(|(service, method, _)| format!("{}.{method}", service.name())).collect();
         methods.dedup();
         methods
@@ -191,7 +236,7 @@ mod tests {
         let member = allowed(&classify("member".into(), false, true));
         assert!(member.contains(&"gateway.CreateToken".into()));
         assert!(!member.iter().any(|method| {
-            ["Secret", "AddProtocol", "egress.Open", "approval.Open", "orchestrator.Open"]
+            ["Secret", "AddProtocol", "Reload", "egress.Open", "approval.Open", "orchestrator.Open"]
                 .iter()
                 .any(|m| method.contains(m))
         }));

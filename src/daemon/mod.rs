@@ -1,6 +1,9 @@
 //! What every service does to start, announce itself and stop.
 
-use std::{os::unix::process::CommandExt, process::ExitCode};
+mod examine;
+mod upkeep;
+
+use std::{convert::Infallible, os::unix::process::CommandExt, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::{
@@ -11,12 +14,13 @@ use nix::sys::{
 };
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{filter::Targets, prelude::*};
 
+use self::upkeep::Upkeep;
 use crate::{
     bus::{self, Service, access::Access},
-    config::Config,
+    config::Current,
     instance::{self, Instance},
+    log,
     store::Store,
     text,
 };
@@ -24,19 +28,20 @@ use crate::{
 /// Set by `sim-one up` to its own process id.
 pub const SUPERVISOR_VARIABLE: &str = "SIM_ONE_SUPERVISOR";
 
+#[derive(Clone)]
 pub struct Daemon {
     pub service: Service,
     pub instance: Instance,
-    pub config: Config,
+    pub config: Current,
     pub bus: zbus::Connection,
 }
 
 pub fn run(service: Service, main: impl AsyncFnOnce(Daemon) -> Result<()>) -> ExitCode {
-    let outcome = prepare_process().and_then(|()| {
+    let outcome = prepare_process(service).and_then(|()| {
         // One thread: a service only moves bytes, and its database has a thread of its own.
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let instance = Instance::from_environment()?;
-            let config = Config::load(&instance.config_file())?;
+            let config = Current::load(&instance.config_file())?;
             let bus = bus::connect(&instance).await?;
             main(Daemon { service, instance, config, bus }).await
         })
@@ -60,7 +65,7 @@ pub fn exit(process: &str, outcome: Result<()>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn prepare_process() -> Result<()> {
+fn prepare_process(service: Service) -> Result<()> {
     die_with_supervisor()?;
     umask(Mode::from_bits_truncate(0o077));
     // Each open turn holds a few sockets, and the usual soft limit is only 1,024.
@@ -74,10 +79,7 @@ fn prepare_process() -> Result<()> {
         std::process::exit(101);
     }));
 
-    let ours = Targets::new().with_target("sim_one", tracing::Level::INFO);
-    let journal = std::env::var_os("JOURNAL_STREAM").and_then(|_| tracing_journald::layer().ok());
-    let stderr = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
-    tracing_subscriber::registry().with(ours).with(journal).with(stderr).init();
+    log::start(service.user());
     Ok(())
 }
 
@@ -91,10 +93,13 @@ fn die_with_supervisor() -> Result<()> {
 }
 
 impl Daemon {
+    fn database_file(&self) -> PathBuf {
+        self.instance.state_dir(self.service).join(format!("{}.sqlite", self.service.name()))
+    }
+
     pub fn open_store(&self, migrations: &[&str]) -> Result<Store> {
-        let dir = self.instance.state_dir(self.service);
-        instance::create_private_dir(&dir)?;
-        Store::open(&dir.join(format!("{}.sqlite", self.service.name())), migrations)
+        instance::create_private_dir(&self.instance.state_dir(self.service))?;
+        Store::open(&self.database_file(), migrations)
     }
 
     pub fn access(&self) -> Access {
@@ -105,19 +110,40 @@ impl Daemon {
     pub async fn publish(&self, interface: impl zbus::object_server::Interface) -> Result<()> {
         let name = self.service.bus_name();
         self.bus.object_server().at(self.service.path(), interface).await?;
+        let upkeep = Upkeep { daemon: self.clone(), listen: self.config.get().gateway.listen };
+        self.bus.object_server().at(self.service.path(), upkeep).await?;
         let only_owner = zbus::fdo::RequestNameFlags::DO_NOT_QUEUE;
         let taken = self.bus.request_name_with_flags(name, only_owner).await;
         taken.map(drop).with_context(|| format!("cannot take the bus name {name}; is this service already running?"))
     }
 
-    /// Reports readiness, then waits to be stopped. All state is already on disk, so stopping needs no work.
-    pub async fn serve(&self, status: &str) -> Result<()> {
+    /// Reports readiness, then waits to be stopped. What was under way then resumes from `store`, as after a crash.
+    pub async fn serve(&self, store: &Store, status: &str) -> Result<()> {
         let stop = stop_signal()?;
         sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(status)])?;
         tokio::select! {
             biased;
-            () = stop => Ok(()),
+            () = stop => {}
             () = self.bus.closed() => bail!("the bus went away"),
+            never = self.feed_watchdog(store) => match never {},
+        }
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        // Jobs run in order, so all that were queued are on disk once this one is.
+        let _ = store.run(|_| Ok(())).await;
+        Ok(())
+    }
+
+    /// Only while the event loop, the database's thread and the service's own interface all still answer.
+    async fn feed_watchdog(&self, store: &Store) -> Infallible {
+        let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(limit / 4).await;
+            // An error is an answer too: a restart would not mend a full disk.
+            let _ = store.run(|_| Ok(())).await;
+            let (name, peer) = (Some(self.service.bus_name()), Some("org.freedesktop.DBus.Peer"));
+            if self.bus.call_method(name, self.service.path(), peer, "Ping", &()).await.is_ok() {
+                let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            }
         }
     }
 }

@@ -1,0 +1,47 @@
+<node>
+  <interface name="org.simone.Approval1">
+    <method name="Status">
+      <arg type="(ua{ss}as)" direction="out"/>
+    </method>
+    <method name="OpenChannel">
+      <arg type="h" direction="out"/>
+    </method>
+    <method name="ListApprovals">
+      <arg type="a(s(sssas)sssss)" direction="out"/>
+    </method>
+    <method name="Watch">
+      <arg type="h" direction="out"/>
+    </method>
+    <method name="ShowApproval">
+      <arg name="id" type="s" direction="in"/>
+      <arg type="(s(sssas)sssss)" direction="out"/>
+      <arg type="h" direction="out"/>
+    </method>
+    <method name="Decide">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="answer" type="s" direction="in"/>
+      <arg name="reason" type="s" direction="in"/>
+    </method>
+    <method name="ListGrants">
+      <arg type="a(xssss)" direction="out"/>
+    </method>
+    <method name="AddGrant">
+      <arg name="kind" type="s" direction="in"/>
+      <arg name="host" type="s" direction="in"/>
+      <arg name="project" type="s" direction="in"/>
+      <arg name="seconds" type="u" direction="in"/>
+    </method>
+    <method name="RevokeGrant">
+      <arg name="id" type="x" direction="in"/>
+    </method>
+    <method name="ListAudit">
+      <arg name="before" type="x" direction="in"/>
+      <arg name="limit" type="u" direction="in"/>
+      <arg type="a(xsssssssss)" direction="out"/>
+    </method>
+    <method name="VerifyAudit">
+      <arg name="earlier_head" type="s" direction="in"/>
+      <arg type="(xs)" direction="out"/>
+    </method>
+  </interface>
+</node>

@@ -1,0 +1,19 @@
+<node>
+  <interface name="org.simone.Gateway1">
+    <method name="Status">
+      <arg type="(ua{ss}as)" direction="out"/>
+    </method>
+    <method name="CreateToken">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="user" type="s" direction="in"/>
+      <arg type="s" direction="out"/>
+    </method>
+    <method name="ListTokens">
+      <arg type="a(sss)" direction="out"/>
+    </method>
+    <method name="RevokeToken">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="user" type="s" direction="in"/>
+    </method>
+  </interface>
+</node>

@@ -1,0 +1,10 @@
+<node>
+  <interface name="org.simone.Sandbox1">
+    <method name="Status">
+      <arg type="(ua{ss}as)" direction="out"/>
+    </method>
+    <method name="OpenChannel">
+      <arg type="h" direction="out"/>
+    </method>
+  </interface>
+</node>

@@ -1,0 +1,58 @@
+# packaging/build has built and laid out the files. No systemd macro is used, as Debian's rpm has none.
+%global _build_id_links none
+%global _binary_payload w3.zstdio
+%global __os_install_post %{nil}
+%global debug_package %{nil}
+
+Name: sim-one
+Version: %{sim_version}
+Release: 1
+Summary: Self-hosted AI agent that stays safe when the model misbehaves
+License: LicenseRef-Unspecified
+Group: Applications/System
+Packager: %{sim_maintainer}
+Requires: bubblewrap >= 0.8
+Requires: ca-certificates
+Requires: dbus
+Requires: git-core >= 2.38
+Requires: polkit
+Requires: shadow-utils
+Requires: systemd >= 252
+Requires(post): systemd
+Requires(preun): systemd
+
+%description
+%(cat '%{_sourcedir}/description')
+
+%install
+cp -a '%{sim_files}/.' '%{buildroot}'
+
+%post
+/usr/libexec/sim-one/activate
+
+%preun
+if [ "$1" = 0 ]; then /usr/libexec/sim-one/deactivate; fi
+
+%postun
+if [ -d /run/systemd/system ]; then systemctl daemon-reload || :; fi
+
+%files
+%dir /etc/sim-one
+/usr/bin/*
+/usr/lib/systemd/catalog/*
+/usr/lib/systemd/system/*
+/usr/lib/systemd/user/*
+/usr/lib/sysusers.d/*
+/usr/libexec/sim-one
+/usr/share/bash-completion/completions/*
+/usr/share/dbus-1/*/*
+/usr/share/fish/vendor_completions.d/*
+/usr/share/polkit-1/actions/*
+/usr/share/sim-one
+/usr/share/zsh/site-functions/*
+%doc /usr/share/doc/sim-one
+%doc /usr/share/man/*/*
+
+%changelog
+* %{sim_date} %{sim_maintainer} - %{sim_version}-1
+- See CHANGELOG.md.

@@ -1,0 +1,41 @@
+//! Tells a person's prompts when to look at their requests again.
+
+use std::os::{fd::OwnedFd, unix::net};
+
+use tokio::{io::AsyncReadExt, net::UnixStream, sync::broadcast};
+
+use crate::failure::{Kind, Result};
+
+/// Carries the owner of each request that has changed.
+pub struct Watchers(broadcast::Sender<String>);
+
+impl Watchers {
+    pub fn new() -> Self {
+        Self(broadcast::Sender::new(64))
+    }
+
+    pub fn tell(&self, owner: &str) {
+        let _ = self.0.send(owner.into());
+    }
+
+    /// A socket that gets a byte whenever one of `owner`'s requests changes.
+    pub fn add(&self, owner: String) -> Result<zbus::OwnedFd> {
+        let pair = net::UnixStream::pair().and_then(|(ours, theirs)| {
+            ours.set_nonblocking(true)?;
+            Ok((UnixStream::from_std(ours)?, theirs))
+        });
+        let (mut ours, theirs) =
+            pair.map_err(|error| Kind::Failed.because(format_args!("cannot make a socket: {error}")))?;
+        let mut changes = self.0.subscribe();
+        tokio::spawn(async move {
+            while ours.writable().await.is_ok() {
+                tokio::select! {
+                    // One that was missed may have been theirs.
+                    changed = changes.recv() => if !changed.is_ok_and(|other| other != owner) { drop(ours.try_write(b"!")) },
+                    _ = ours.read_u8() => break,
+                }
+            }
+        });
+        Ok(OwnedFd::from(theirs).into())
+    }
+}

@@ -1,0 +1,63 @@
+//! The system bus's policy, as the table of methods implies it.
+
+use std::fmt::Write;
+
+use super::*;
+
+fn rule((service, method, _): (Service, &str, Who)) -> String {
+    let (name, interface) = (service.bus_name(), interface_of(service, method));
+    format!("    <allow send_destination=\"{name}\" send_interface=\"{interface}\" send_member=\"{method}\"/>\n")
+}
+
+fn policy() -> String {
+    let mut policy = String::from(concat!(
+        "<?xml version=\"1.0\"?>\n",
+        "<!-- Written from the table in src/bus/access/mod.rs by `REWRITE=1 tests/run policy`. -->\n",
+        "<busconfig>\n",
+        "  <!-- People's methods. Each service checks membership itself, so a new member need not log in again. -->\n",
+        "  <policy context=\"default\">\n",
+    ));
+    for name in Service::ALL.map(Service::bus_name) {
+        let _ = writeln!(policy, "    <deny send_destination=\"{name}\"/>");
+        let _ = writeln!(
+            policy,
+            "    <allow send_destination=\"{name}\" send_interface=\"org.freedesktop.DBus.Introspectable\"/>"
+        );
+    }
+    policy.extend(rows().filter(|row| matches!(row.2, Who::People | Who::Trusted(_))).map(rule));
+    policy.push_str("  </policy>\n  <policy user=\"root\">\n");
+    policy.extend(rows().filter(|row| matches!(row.2, Who::Administrators)).map(rule));
+    policy.push_str("  </policy>\n  <!-- A service reaches nothing else on the bus: another program could be its way to the network. -->\n");
+    for service in Service::ALL {
+        let name = service.bus_name();
+        let mut lines = vec![
+            format!("allow own=\"{name}\""),
+            "deny send_type=\"method_call\"".into(),
+            "deny send_type=\"signal\"".into(),
+            "allow send_destination=\"org.freedesktop.DBus\" send_interface=\"org.freedesktop.DBus\"".into(),
+            "deny send_destination=\"org.freedesktop.DBus\" send_interface=\"org.freedesktop.DBus\" send_member=\"UpdateActivationEnvironment\"".into(),
+            format!("allow send_destination=\"{name}\" send_interface=\"org.freedesktop.DBus.Peer\""),
+        ];
+        if rows().any(|row| row.0 == service && matches!(row.2, Who::Trusted(_))) {
+            lines.push("allow send_destination=\"org.freedesktop.PolicyKit1\" send_interface=\"org.freedesktop.PolicyKit1.Authority\" send_member=\"CheckAuthorization\"".into());
+        }
+        let hints = crate::bus::hints::LISTENERS.into_iter().filter(|_| service == Approval).map(Service::bus_name);
+        lines.extend(
+            hints.map(|to| format!("allow send_destination=\"{to}\" send_type=\"signal\" send_interface=\"{name}\"")),
+        );
+        let _ = writeln!(policy, "  <policy user=\"{}\">", service.user());
+        policy.extend(lines.iter().map(|line| format!("    <{line}/>\n")));
+        policy.extend(rows().filter(|row| matches!(row.2, Who::Only(only) if only == service)).map(rule));
+        policy.push_str("  </policy>\n");
+    }
+    policy + "</busconfig>\n"
+}
+
+#[test]
+fn the_shipped_policy_is_that_of_the_table() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/dbus/org.simone.conf");
+    if std::env::var_os("REWRITE").is_some() {
+        std::fs::write(file, policy()).unwrap();
+    }
+    assert!(std::fs::read_to_string(file).unwrap() == policy(), "run `REWRITE=1 tests/run policy`");
+}

@@ -1,0 +1,126 @@
+//! A request in the words and buttons of a notification.
+
+use std::collections::HashMap;
+
+use zbus::Variant;
+
+use crate::cli::approvals::{self, Shown};
+
+/// Notification servers cut what is longer, and nothing is approved unseen.
+const MAX_TITLE_CHARS: usize = 72;
+const MAX_BODY_CHARS: usize = 240;
+const NEVER_EXPIRES: i32 = 0;
+const CRITICAL: u8 = 2;
+
+#[zbus::proxy(
+    interface = "org.freedesktop.Notifications",
+    default_service = "org.freedesktop.Notifications",
+    default_path = "/org/freedesktop/Notifications"
+)]
+pub trait Notifications {
+    fn get_capabilities(&self) -> zbus::Result<Vec<String>>;
+    #[expect(clippy::too_many_arguments)]
+    fn notify(
+        &self,
+        program: &str,
+        replaces: u32,
+        icon: &str,
+        title: &str,
+        body: &str,
+        actions: &[String],
+        hints: HashMap<&str, Variant<'_>>,
+        timeout: i32,
+    ) -> zbus::Result<u32>;
+    fn close_notification(&self, id: u32) -> zbus::Result<()>;
+    #[zbus(signal)]
+    fn action_invoked(&self, id: u32, action: &str) -> zbus::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    Approve,
+    Deny,
+    Review,
+}
+
+impl Choice {
+    /// `default` is any click on the notification, so it only ever opens the full view.
+    pub fn of(action: &str, request: &str) -> Option<Self> {
+        let pressed =
+            [Self::Approve, Self::Deny, Self::Review].into_iter().find(|choice| choice.action(request) == action);
+        pressed.or((action == "default").then_some(Self::Review))
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Approve => "Approve",
+            Self::Deny => "Deny",
+            Self::Review => "Review",
+        }
+    }
+
+    fn action(self, request: &str) -> String {
+        format!("{}-{request}", self.label())
+    }
+}
+
+pub struct Notice {
+    title: String,
+    body: String,
+    /// The request, and the button that stands beside Deny.
+    question: Option<(String, Choice)>,
+}
+
+impl Notice {
+    pub fn of(Shown { record, prompt }: &Shown) -> Self {
+        let (summary, id) = (&record.action.summary, record.id.clone());
+        let details = prompt.strip_suffix(summary).unwrap_or(prompt).trim_end();
+        if record.action.kind == "download"
+            && summary.chars().count() <= MAX_TITLE_CHARS
+            && details.chars().count() <= MAX_BODY_CHARS
+        {
+            Self { title: summary.clone(), body: details.into(), question: Some((id, Choice::Approve)) }
+        } else {
+            Self {
+                title: summary.clone(),
+                body: "Review shows all of it, and takes your answer.".into(),
+                question: Some((id, Choice::Review)),
+            }
+        }
+    }
+
+    pub fn of_failure(body: String) -> Self {
+        Self { title: "sim-one could not take your answer".into(), body, question: None }
+    }
+
+    pub async fn show(mut self, server: &NotificationsProxy<'_>) -> zbus::Result<u32> {
+        let (capabilities, mut actions) = (server.get_capabilities().await?, Vec::new());
+        let can = |capability: &str| capabilities.iter().any(|other| other == capability);
+        match &self.question {
+            Some((id, first)) if can("actions") && can("body") => {
+                actions.extend(
+                    [*first, Choice::Deny].into_iter().flat_map(|choice| [choice.action(id), choice.label().into()]),
+                );
+                actions.extend(["default".into(), "Open".into()]);
+            }
+            Some((id, _)) => self.body = approvals::how_to_answer(id),
+            None => {}
+        }
+        if can("body-markup") {
+            self.body = self.body.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        }
+        let hints = HashMap::from([("urgency", CRITICAL.into())]);
+        server.notify("sim-one", 0, "dialog-question", &self.title, &self.body, &actions, hints, NEVER_EXPIRES).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_approve_button_of_that_request_approves() {
+        let choices = ["Approve-1", "Approve-2", "Approve", "default", ""].map(|action| Choice::of(action, "1"));
+        assert_eq!(choices, [Some(Choice::Approve), None, None, Some(Choice::Review), None]);
+    }
+}

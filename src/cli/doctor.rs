@@ -1,0 +1,92 @@
+//! `sim-one doctor`: tries the live system, and gives the fix for each failure.
+
+use std::{os::unix::fs::MetadataExt, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use futures_util::future::join_all;
+use reqwest::Method;
+use serde::Serialize;
+
+use super::{audit, gateway::Gateway, output::Output, reply::Message, status};
+use crate::{
+    bus::{
+        self, Service,
+        chat::{Status, Turn},
+        interfaces::Finding,
+    },
+    config::Config,
+    failure::Failure,
+    instance::Instance,
+};
+
+#[derive(Serialize)]
+struct Diagnosis {
+    healthy: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    part: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+fn check<T>(part: &'static str, claim: &str, outcome: Result<T>) -> Check {
+    Check { part, finding: Finding::new(claim, outcome.err().map(|error| format!("{error:#}"))) }
+}
+
+pub async fn run(instance: &Instance, output: Output) -> Result<ExitCode> {
+    let mut checks = vec![check("config", "it is valid, and only its owner can change it", config(instance))];
+    let bus = bus::connect(instance).await?;
+    // Before the services are asked, so that what they say of the model's last call is news.
+    let model = check("model", "it answers a turn", answers(instance).await);
+    checks.extend(join_all(Service::ALL.map(|service| examine(&bus, service, instance))).await.into_iter().flatten());
+    checks.extend([check("audit", "its chain is whole", audit::verify(instance, None).await), model]);
+    let diagnosis = Diagnosis { healthy: checks.iter().all(|check| check.finding.problem.is_empty()), checks };
+    output.value(&diagnosis, |diagnosis| diagnosis.checks.iter().map(describe).collect())?;
+    Ok(if diagnosis.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn config(instance: &Instance) -> Result<()> {
+    let file = instance.config_file();
+    Config::load(&file)?;
+    // A rootless instance's files are the person's own, under whatever umask they have.
+    if let Instance::System = instance {
+        for path in file.ancestors().take(2).chain([&*instance.instructions_file()]) {
+            let is_open = path.metadata().is_ok_and(|found| found.uid() != 0 || found.mode() & 0o022 != 0);
+            ensure!(!is_open, "others than root can change {0}; run `chown root {0}; chmod go-w {0}`", path.display());
+        }
+    }
+    Ok(())
+}
+
+async fn examine(bus: &zbus::Connection, service: Service, instance: &Instance) -> Vec<Check> {
+    let (part, status) = (service.name(), status::ask(bus, service, instance).await);
+    let claim = if service == Service::Sandbox { "it runs, and can start a sandbox" } else { "it runs" };
+    let mut findings = vec![Finding::new(claim, Some(status.problems.join("; ")))];
+    if status.running {
+        let examined = service.call::<Vec<Finding>>(bus, "Examine").await;
+        findings.extend(
+            examined
+                .unwrap_or_else(|error| vec![Finding::new("it can be examined", Some(Failure::from(error).message))]),
+        );
+    }
+    findings.into_iter().map(|finding| Check { part, finding }).collect()
+}
+
+async fn answers(instance: &Instance) -> Result<()> {
+    let (gateway, message) =
+        (Gateway::new(instance)?, Message { text: "Reply with one word.".into(), ..Message::default() });
+    let turn: Turn = gateway.json(gateway.request(Method::POST, &["events"]).json(&message)).await?;
+    gateway.send(gateway.request(Method::DELETE, &["sessions", &turn.session_id])).await?;
+    ensure!(turn.status == Status::Completed, "{}", turn.text);
+    Ok(())
+}
+
+fn describe(Check { part, finding: Finding { claim, problem } }: &Check) -> String {
+    match problem.is_empty() {
+        true => format!("ok    {part}: {claim}\n"),
+        false => format!("FAIL  {part}: {claim}\n      {problem}\n"),
+    }
+}

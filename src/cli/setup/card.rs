@@ -1,0 +1,85 @@
+//! The providers that setup knows, and its changes to the config.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use toml_edit::{DocumentMut, Item, Table, value};
+
+use crate::config::{Config, document::Document};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Provider {
+    Anthropic,
+    Openai,
+    Openrouter,
+    Gemini,
+    Ollama,
+    /// Any server of OpenAI's chat completions, such as llama.cpp or vLLM
+    Other,
+}
+
+pub struct Card {
+    pub name: &'static str,
+    api: &'static str,
+    pub base_url: String,
+    pub model: String,
+    pub context_tokens: u32,
+    pub secret: Option<&'static str>,
+}
+
+impl Provider {
+    /// An empty text is for the person to give.
+    pub fn card(self) -> Card {
+        let (name, api, base_url, model, context_tokens) = match self {
+            Self::Anthropic => ("anthropic", "anthropic", "https://api.anthropic.com/v1", "claude-sonnet-5-6", 200_000),
+            Self::Openai => ("openai", "openai-responses", "https://api.openai.com/v1", "gpt-5.5", 200_000),
+            Self::Openrouter => ("openrouter", "openai", "https://openrouter.ai/api/v1", "openrouter/auto", 128_000),
+            Self::Gemini => (
+                "gemini",
+                "openai",
+                "https://generativelanguage.googleapis.com/v1beta/openai",
+                "gemini-flash-latest",
+                200_000,
+            ),
+            Self::Ollama => ("ollama", "openai", "http://127.0.0.1:11434/v1", "", 4096),
+            Self::Other => ("other", "openai", "", "", 32_768),
+        };
+        let secret = (!matches!(self, Self::Ollama | Self::Other)).then_some(name);
+        Card { name, api, base_url: base_url.into(), model: model.into(), context_tokens, secret }
+    }
+}
+
+/// The config with `card` as its primary and with this budget. All else stays, comments too.
+pub fn edit(file: &Path, before: &str, card: Option<&Card>, tokens_per_day: u32) -> Result<String> {
+    let mut config: DocumentMut = before.parse()?;
+    let mut set = |path: &[&str], new: Option<Item>| {
+        let (key, tables) = path.split_last()?;
+        let mut implicit = Table::new();
+        implicit.set_implicit(true);
+        let table = tables.iter().try_fold(config.as_item_mut(), |item, name| {
+            Some(item.as_table_like_mut()?.entry(name).or_insert(implicit.clone().into()))
+        })?;
+        match new {
+            Some(new) => table[key] = new,
+            None => drop(table.as_table_like_mut()?.remove(key)),
+        }
+        Some(())
+    };
+    set(&["budget", "tokens_per_day"], Some(value(i64::from(tokens_per_day)))).context("`budget` is no table")?;
+    if let Some(Card { name, api, base_url, model, context_tokens, secret }) = card {
+        set(&["models", "primary"], Some(value(*name))).context("`models` is no table")?;
+        let keys = [
+            ("api", Some(value(*api))),
+            ("base_url", Some(value(base_url))),
+            ("model", Some(value(model))),
+            ("context_tokens", Some(value(i64::from(*context_tokens)))),
+            ("secret", secret.map(value)),
+        ];
+        keys.into_iter()
+            .try_for_each(|(key, new)| set(&["models", "cards", name, key], new))
+            .context("`models.cards` is no table")?;
+    }
+    let text = config.to_string();
+    Config::parse(&Document { file: &file.display().to_string(), text: &text }).context("nothing was changed")?;
+    Ok(text)
+}

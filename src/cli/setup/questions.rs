@@ -1,0 +1,151 @@
+//! Setup's flags, and a question for each that is missing.
+
+use std::{fmt::Display, io::stdin, path::Path, str::FromStr};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use nix::unistd::{Uid, User};
+
+use super::{Arguments, Plan, card::Provider};
+use crate::{
+    bus::Service,
+    cli::{output::remark, prompt},
+    config::{Config, models::ProfileName},
+    instance::Instance,
+    text,
+};
+
+const TOKENS_PER_DAY: u32 = 5_000_000;
+
+struct Asker {
+    is_interactive: bool,
+}
+
+impl Asker {
+    /// Asks until `read` takes the answer. Where nobody can be asked, the answer is `default`.
+    fn ask<T>(&self, flag: &str, question: &str, default: &str, read: impl Fn(&str) -> Result<T>) -> Result<T> {
+        if !self.is_interactive {
+            return read(default).with_context(|| format!("give --{flag}"));
+        }
+        loop {
+            eprint!("{question}{}: ", if default.is_empty() { String::new() } else { format!(" [{default}]") });
+            let mut line = String::new();
+            ensure!(stdin().read_line(&mut line)? > 0, "no answer was given, and nothing was changed");
+            match read(Some(line.trim()).filter(|line| !line.is_empty()).unwrap_or(default)) {
+                Ok(answer) => return Ok(answer),
+                Err(error) => remark(&text::sentence(&error.to_string())),
+            }
+        }
+    }
+
+    fn one<T: FromStr<Err: Display>>(&self, given: Option<T>, flag: &str, question: &str, default: &str) -> Result<T> {
+        given.map_or_else(|| self.ask(flag, question, default, parse), Ok)
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(answer: &str) -> Result<T> {
+    ensure!(!answer.is_empty(), "it needs an answer");
+    answer.parse().map_err(|error| anyhow::anyhow!("{error}"))
+}
+
+fn words(answer: &str) -> impl Iterator<Item = &str> {
+    answer.split([' ', ',']).filter(|word| !word.is_empty())
+}
+
+fn person(name: &str) -> Result<User> {
+    ensure!(Service::ALL.iter().all(|service| service.user() != name), "{name} is a service's user");
+    User::from_name(name)?.with_context(|| format!("there is no user {name:?}"))
+}
+
+pub fn plan(given: Arguments, instance: &Instance) -> Result<Plan> {
+    let from_stdin = given.key_file.as_deref() == Some(Path::new("-"));
+    let asker = Asker { is_interactive: !given.yes && !from_stdin && prompt::is_interactive() };
+    let config = Config::load(&instance.config_file())?;
+    let has_model = config.models.chain(ProfileName::Orchestrator).is_ok();
+    let may_keep = has_model
+        && given.model.is_none()
+        && given.base_url.is_none()
+        && given.context_tokens.is_none()
+        && given.key_file.is_none();
+    let provider = match given.provider {
+        None => {
+            let names =
+                Provider::value_variants().iter().map(|provider| provider.card().name).collect::<Vec<_>>().join(", ");
+            asker.ask("provider", &format!("Provider ({names})"), if may_keep { "keep" } else { "" }, |answer| {
+                match answer {
+                    "keep" if may_keep => Ok(None),
+                    _ => Provider::from_str(answer, true)
+                        .ok()
+                        .map(Some)
+                        .with_context(|| format!("expected one of {names}")),
+                }
+            })?
+        }
+        provider => provider,
+    };
+
+    let mut key = given
+        .key_file
+        .map(|file| if from_stdin { text::read(stdin(), 1 << 16) } else { text::read_file(&file) })
+        .transpose()
+        .context("cannot read the key")?;
+    let mut card = provider.map(Provider::card);
+    if let Some(card) = &mut card {
+        let is_hosted = card.secret.is_some();
+        let base_url = given.base_url.or(is_hosted.then(|| card.base_url.clone()));
+        card.base_url = asker.one(base_url, "base-url", "Base URL", &card.base_url)?;
+        card.model = asker.one(given.model, "model", "Model", &card.model)?;
+        let context_tokens = given.context_tokens.or(is_hosted.then_some(card.context_tokens));
+        card.context_tokens =
+            asker.one(context_tokens, "context-tokens", "Its context, in tokens", &card.context_tokens.to_string())?;
+        let had_key = config
+            .models
+            .cards()
+            .any(|(name, old)| **name == *card.name && old.secret.is_some() && old.base_url.as_str() == card.base_url);
+        if key.is_none() && asker.is_interactive && provider != Some(Provider::Ollama) {
+            let otherwise = if had_key {
+                "; Enter keeps it"
+            } else if is_hosted {
+                ""
+            } else {
+                "; Enter for none"
+            };
+            key = Some(rpassword::prompt_password(format!("Key (not shown{otherwise}): "))?)
+                .filter(|key| !key.trim().is_empty());
+        }
+        ensure!(key.is_some() || had_key || !is_hosted, "{} needs a key; give --key-file", card.name);
+        ensure!(
+            key.as_ref().is_none_or(|key| !key.trim().is_empty() && !key.contains('\0')),
+            "the key is empty, or is not text"
+        );
+        card.secret = (key.is_some() || had_key).then_some(card.name);
+    }
+
+    let budget = if has_model { config.budget.tokens_per_day } else { TOKENS_PER_DAY };
+    let tokens_per_day = asker.one(
+        given.tokens_per_day,
+        "tokens-per-day",
+        "Budget in tokens a day, or 0 for none",
+        &budget.to_string(),
+    )?;
+    let me = User::from_uid(Uid::effective())?.context("you have no user name")?;
+    let users = match instance {
+        Instance::Rootless(_) => {
+            ensure!(given.users.is_empty(), "a rootless instance has no other users");
+            vec![me]
+        }
+        Instance::System if given.users.is_empty() => {
+            let caller = std::env::var("SUDO_USER").unwrap_or(me.name);
+            asker.ask("user", "Users who may use sim-one", &caller, |answer| words(answer).map(person).collect())?
+        }
+        Instance::System => given.users.iter().map(|name| person(name)).collect::<Result<_>>()?,
+    };
+    let download_hosts = match given.download_hosts {
+        none if none.is_empty() => {
+            let question = "Hosts that sandboxes may download from without asking (Enter to be asked each time)";
+            asker.ask("download-host", question, "", |answer| words(answer).map(parse).collect())?
+        }
+        hosts => hosts,
+    };
+    Ok(Plan { card, key, tokens_per_day, users, download_hosts })
+}

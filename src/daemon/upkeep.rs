@@ -1,0 +1,36 @@
+//! `org.simone.Service1`, which every service has beside its own interface.
+
+use std::net::SocketAddr;
+
+use zbus::{fdo::Result, message::Header};
+
+use super::{Daemon, examine};
+use crate::{
+    bus::{Service, interfaces::Finding},
+    log,
+};
+
+pub struct Upkeep {
+    pub daemon: Daemon,
+    /// `gateway.listen` when the service started.
+    pub listen: SocketAddr,
+}
+
+#[zbus::interface(name = "org.simone.Service1")]
+impl Upkeep {
+    /// Reads the config again, or keeps the old one if it has a mistake. Gives the keys that need a restart.
+    async fn reload(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<String>> {
+        let Daemon { service, instance, config, .. } = &self.daemon;
+        self.daemon.access().check(&call).await?;
+        config.reload(&instance.config_file())?;
+        tracing::info!(target: log::ROUTINE, message_id = log::RELOADED, "reloaded the config");
+        let has_moved = *service == Service::Gateway && config.get().gateway.listen != self.listen;
+        Ok(Vec::from_iter(has_moved.then(|| "gateway.listen".into())))
+    }
+
+    /// Tries each of the service's boundaries from within.
+    async fn examine(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<Finding>> {
+        self.daemon.access().check(&call).await?;
+        Ok(examine::all(&self.daemon, self.listen).await)
+    }
+}

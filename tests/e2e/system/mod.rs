@@ -1,0 +1,8 @@
+//! The built packages, installed on throwaway machines with a real systemd. They need root.
+
+mod boundaries;
+mod desktop;
+mod machine;
+mod packages;
+mod services;
+mod stories;
