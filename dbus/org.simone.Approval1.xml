@@ -40,7 +40,7 @@
       <arg type="a(xsssssssss)" direction="out"/>
     </method>
     <method name="VerifyAudit">
-      <arg name="earlier_head" type="s" direction="in"/>
+      <arg name="earlier_heads" type="as" direction="in"/>
       <arg type="(xs)" direction="out"/>
     </method>
   </interface>

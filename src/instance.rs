@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::bus::Service;
+use crate::{bus::Service, config::Config};
 
 pub const ROOT_VARIABLE: &str = "SIM_ONE_ROOT";
 
@@ -93,9 +93,13 @@ impl Instance {
     pub fn how_to_start(&self) -> String {
         match self {
             Self::Rootless(root) => format!("sim-one is not running in {}; start it with `sim-one up`", root.display()),
-            Self::System if self.config_dir().exists() => {
-                "sim-one is not running; start it with `sudo sim-one setup` or `sudo systemctl start sim-one`".into()
-            }
+            Self::System if self.config_dir().exists() => match Config::load(&self.config_file()) {
+                Err(mistake) => format!("sim-one cannot start: {mistake}"),
+                Ok(_) if self.config_file().exists() => {
+                    "sim-one is not running; `sudo systemctl enable --now sim-one` starts it".into()
+                }
+                Ok(_) => "sim-one is not set up; run `sudo sim-one setup`".into(),
+            },
             Self::System => format!(
                 "sim-one's system services are not running; for a rootless instance, \
                  run `sim-one up` and set {ROOT_VARIABLE} as it says"

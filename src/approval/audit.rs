@@ -1,5 +1,7 @@
 //! The audit: a chain of records, each of which seals all before it.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row};
 use sha2::{Digest, Sha256};
@@ -113,10 +115,11 @@ pub fn page(db: &Connection, person: &Person, before: i64, limit: u32) -> Result
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-/// Walks the whole chain. `earlier_head` was noted elsewhere: a chain that was written anew does not have it.
-pub fn verify(db: &Connection, earlier_head: &str) -> Result<AuditHead> {
+/// Walks the whole chain. `earlier_heads` were noted elsewhere: a chain that was cut or written anew lacks one.
+pub fn verify(db: &Connection, earlier_heads: &[String]) -> Result<AuditHead> {
     let broken = |how: String| Err(Kind::Failed.because(format_args!("the audit is broken: {how}")));
-    let (mut reached, mut met) = (AuditHead { records: 0, hash: String::new() }, earlier_head.is_empty());
+    let mut reached = AuditHead { records: 0, hash: String::new() };
+    let mut unmet: HashSet<_> = earlier_heads.iter().map(|hash| hash.to_lowercase()).collect();
     for record in db.prepare("SELECT * FROM audit ORDER BY seq")?.query_map([], record)? {
         let (record, seq) = (record?, reached.records + 1);
         if record.seq != seq {
@@ -125,12 +128,15 @@ pub fn verify(db: &Connection, earlier_head: &str) -> Result<AuditHead> {
         if record.hash != seal(&reached.hash, &record) {
             return broken(format!("record {seq} was changed"));
         }
-        met |= record.hash.eq_ignore_ascii_case(earlier_head);
+        unmet.remove(&record.hash);
         reached = AuditHead { records: seq, hash: record.hash };
     }
     let head = head(db)?;
     if reached != head {
         return broken(format!("its records end at {}, and its head says {}", reached.records, head.records));
     }
-    if met { Ok(head) } else { broken("no record has the hash, so its end was cut off or it was written anew".into()) }
+    match earlier_heads.iter().find(|hash| unmet.contains(&hash.to_lowercase())) {
+        Some(hash) => broken(format!("no record has the hash {hash}, so the chain was cut or written anew")),
+        None => Ok(head),
+    }
 }

@@ -130,9 +130,9 @@ impl Interface {
         Ok(self.approval.store.run(move |db| audit::page(db, &person, before, limit)).await?)
     }
 
-    async fn verify_audit(&self, #[zbus(header)] call: Header<'_>, earlier_head: String) -> Result<AuditHead> {
+    async fn verify_audit(&self, #[zbus(header)] call: Header<'_>, earlier_heads: Vec<String>) -> Result<AuditHead> {
         self.access.check(&call).await?;
-        Ok(self.approval.store.run(move |db| audit::verify(db, &earlier_head)).await?)
+        Ok(self.approval.store.run(move |db| audit::verify(db, &earlier_heads)).await?)
     }
 }
 

@@ -174,7 +174,7 @@ proptest! {
                 Step::Restart => db = connect(file.path()),
             }
         }
-        prop_assert!(audit::verify(&db, "").is_ok());
+        prop_assert!(audit::verify(&db, &[]).is_ok());
         let used: u32 = db.query_row("SELECT count(*) FROM audit WHERE event = 'used'", [], |row| row.get(0)).unwrap();
         prop_assert_eq!(used, redeemed);
     }

@@ -175,5 +175,5 @@ pub trait Approval {
     fn revoke_grant(&self, id: i64) -> zbus::Result<()>;
     /// The newest first.
     fn list_audit(&self, before: i64, limit: u32) -> zbus::Result<Vec<AuditRecord>>;
-    fn verify_audit(&self, earlier_head: &str) -> zbus::Result<AuditHead>;
+    fn verify_audit(&self, earlier_heads: &[String]) -> zbus::Result<AuditHead>;
 }

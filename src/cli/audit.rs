@@ -13,10 +13,12 @@ use super::{
 };
 use crate::{
     bus::{Service, interfaces::AuditRecord},
-    failure::Failure,
     instance::Instance,
     log, text,
 };
+
+/// Some 7 MB, well within what the bus allows a message.
+const HEADS_PER_CALL: usize = 100_000;
 
 #[derive(Subcommand)]
 pub enum AuditCommand {
@@ -73,38 +75,29 @@ pub async fn run(instance: &Instance, command: AuditCommand, output: Output) -> 
 pub struct Verified {
     #[serde(flatten)]
     head: crate::bus::interfaces::AuditHead,
-    against_journal: bool,
+    pub against_journal: bool,
 }
 
 pub async fn verify(instance: &Instance, given: Option<String>) -> Result<Verified> {
-    let broker = broker(instance).await?;
-    let copies =
-        if given.is_none() && matches!(instance, Instance::System) { copies_in_journal(instance)? } else { Vec::new() };
-    let head = answer(broker.verify_audit(given.as_deref().unwrap_or(""))).await?;
-    // After a cut the numbers start again from there, so the last head of each rising run must be in the chain.
-    for Copy { audit_seq, chain_head } in copies.chunk_by(|a, b| a.number() < b.number()).filter_map(<[_]>::last) {
-        let verified = broker.verify_audit(chain_head).await.map_err(Failure::from);
-        verified
-            .map_err(|failure| failure.during(format_args!("the journal has record {audit_seq} as {chain_head}")))?;
+    let (broker, reads_journal) = (broker(instance).await?, given.is_none() && matches!(instance, Instance::System));
+    // Every one of them: a chain that was written anew gets new records too, whose hashes it holds.
+    let heads = if reads_journal { heads_in_journal(instance)? } else { Vec::from_iter(given) };
+    let mut batches = heads.chunks(HEADS_PER_CALL);
+    let mut head = answer(broker.verify_audit(batches.next().unwrap_or_default())).await?;
+    for batch in batches {
+        head = answer(broker.verify_audit(batch)).await?;
     }
-    Ok(Verified { head, against_journal: !copies.is_empty() })
+    Ok(Verified { head, against_journal: reads_journal && !heads.is_empty() })
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-struct Copy {
-    audit_seq: String,
+struct Entry {
     chain_head: String,
 }
 
-impl Copy {
-    fn number(&self) -> Option<i64> {
-        self.audit_seq.parse().ok()
-    }
-}
-
 /// Empty for a caller who may not read the journal.
-fn copies_in_journal(instance: &Instance) -> Result<Vec<Copy>> {
+fn heads_in_journal(instance: &Instance) -> Result<Vec<String>> {
     let user = nix::unistd::User::from_name(&Service::Approval.user())?.context("the approval broker has no user")?;
     // Older entries are of an installation that was purged. Only root can make the folder anew.
     let made = instance.state_dir(Service::Approval).metadata().and_then(|dir| dir.created()).ok();
@@ -113,14 +106,21 @@ fn copies_in_journal(instance: &Instance) -> Result<Vec<Copy>> {
         .transpose()?
         .map(|made| format!("--since=@{}.{:06}", made.as_second(), made.subsec_microsecond()));
     let mut journal = Command::new("journalctl");
-    journal.args(["--quiet", "--output=json", "--output-fields=AUDIT_SEQ,CHAIN_HEAD"]).args(since);
+    journal.args(["--quiet", "--output=json", "--output-fields=CHAIN_HEAD"]).args(since);
     // journald itself sets `_UID`, so no other user can add to these.
     let printed = journal
         .args([format!("_UID={}", user.uid), format!("MESSAGE_ID={}", log::AUDIT)])
         .output()
         .context("cannot run journalctl")?;
+    let may_fail = !nix::unistd::Uid::effective().is_root();
+    anyhow::ensure!(
+        printed.status.success() || may_fail,
+        "cannot read the journal: {}",
+        String::from_utf8_lossy(&printed.stderr).trim()
+    );
     serde_json::Deserializer::from_slice(&printed.stdout)
         .into_iter()
+        .map(|entry| entry.map(|Entry { chain_head }| chain_head))
         .collect::<Result<_, _>>()
         .context("the journal has an audit entry that is malformed")
 }

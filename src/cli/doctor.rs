@@ -42,7 +42,10 @@ pub async fn run(instance: &Instance, output: Output) -> Result<ExitCode> {
     // Before the services are asked, so that what they say of the model's last call is news.
     let model = check("model", "it answers a turn", answers(instance).await);
     checks.extend(join_all(Service::ALL.map(|service| examine(&bus, service, instance))).await.into_iter().flatten());
-    checks.extend([check("audit", "its chain is whole", audit::verify(instance, None).await), model]);
+    let audit = audit::verify(instance, None).await;
+    let alone = matches!((instance, &audit), (Instance::System, Ok(verified)) if !verified.against_journal);
+    let claim = if alone { "its chain is whole, though not compared with the journal" } else { "its chain is whole" };
+    checks.extend([check("audit", claim, audit), model]);
     let diagnosis = Diagnosis { healthy: checks.iter().all(|check| check.finding.problem.is_empty()), checks };
     output.value(&diagnosis, |diagnosis| diagnosis.checks.iter().map(describe).collect())?;
     Ok(if diagnosis.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -57,6 +60,9 @@ fn config(instance: &Instance) -> Result<()> {
             let is_open = path.metadata().is_ok_and(|found| found.uid() != 0 || found.mode() & 0o022 != 0);
             ensure!(!is_open, "others than root can change {0}; run `chown root {0}; chmod go-w {0}`", path.display());
         }
+        let proxies = file.with_file_name("egress.env");
+        let is_open = proxies.metadata().is_ok_and(|found| found.uid() != 0 || found.mode() & 0o077 != 0);
+        ensure!(!is_open, "{0} is open to others than root; run `chown root {0}; chmod 600 {0}`", proxies.display());
     }
     Ok(())
 }
@@ -72,7 +78,29 @@ async fn examine(bus: &zbus::Connection, service: Service, instance: &Instance) 
                 .unwrap_or_else(|error| vec![Finding::new("it can be examined", Some(Failure::from(error).message))]),
         );
     }
+    if let Instance::System = instance {
+        findings.push(Finding::new(
+            "its unit is as tight as it was shipped",
+            exposure(service).await.err().map(|error| format!("{error:#}")),
+        ));
+    }
     findings.into_iter().map(|finding| Check { part, finding }).collect()
+}
+
+/// By systemd's own score, in tenths, which covers the settings that a service cannot see from within.
+async fn exposure(service: Service) -> Result<()> {
+    let limit = match service {
+        Service::Orchestrator | Service::Approval => 5,
+        Service::Gateway | Service::Egress => 15,
+        Service::Sandbox => 28,
+    };
+    let (unit, mut score) = (format!("{}.service", service.user()), tokio::process::Command::new("systemd-analyze"));
+    let scored = score.args(["security", &format!("--threshold={limit}"), &unit]).output().await?;
+    ensure!(
+        scored.status.success(),
+        "`systemd-analyze security {unit}` shows what is open; undo the change, or run `systemctl revert {unit}`"
+    );
+    Ok(())
 }
 
 async fn answers(instance: &Instance) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The gateway's HTTP API over its Unix socket, where the kernel says who is calling.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -8,6 +10,8 @@ use crate::{
     failure::{Failure, Kind},
     instance::{Instance, SocketPath},
 };
+
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Gateway {
     client: Client,
@@ -19,7 +23,10 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(instance: &Instance) -> Result<Self> {
         let how_to_start = instance.how_to_start();
-        let socket = instance.gateway_socket().map_err(|error| anyhow!(error).context(how_to_start.clone()))?;
+        let socket = instance.gateway_socket().map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => anyhow!("{how_to_start}"),
+            _ => anyhow!(error).context(how_to_start.clone()),
+        })?;
         let client = Client::builder().unix_socket(socket.path()).no_proxy().tls_certs_only([]).build()?;
         Ok(Self { client, instance: instance.clone(), how_to_start, _socket: socket })
     }
@@ -32,6 +39,11 @@ impl Gateway {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        // systemd's socket takes a request even while the gateway cannot start, and would hand it over much later.
+        if let Instance::System = self.instance {
+            let health = self.client.get("http://sim-one/health").timeout(START_TIMEOUT).send().await;
+            health.map_err(|_| Kind::Unavailable.because(&self.how_to_start))?;
+        }
         let response = request.send().await.map_err(|error| match error.is_connect() {
             true => Kind::Unavailable.because(&self.how_to_start),
             false => lost(error),

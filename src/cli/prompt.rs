@@ -5,6 +5,7 @@ use std::{
     fs::{File, OpenOptions},
     io::{IsTerminal, stderr},
     os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anyhow::Result;
@@ -20,6 +21,9 @@ use crate::{bus::interfaces::ApprovalRecord, instance::Instance};
 
 /// A longer prompt may not fit in what a new terminal window keeps, so a pager shows it first.
 const SCROLLBACK_LINES: usize = 300;
+
+/// The last question was taken away. A yes that is on its way to that one must not approve the next.
+static LEFT_UNANSWERED: AtomicBool = AtomicBool::new(false);
 
 /// The id of the request that is open, if one is.
 pub type Asking = watch::Sender<Option<String>>;
@@ -99,8 +103,11 @@ async fn prompt(instance: &Instance, id: &str) -> Result<()> {
         remark(&format!("[waiting for approval {id}: {}]\n{}", record.action.summary, approvals::how_to_answer(id)));
         return Ok(());
     };
-    output::write_diff(&mut stderr(), &format!("\n{prompt}\n"))?;
     let mut terminal = Receiver::from_file_unchecked(terminal)?;
+    if LEFT_UNANSWERED.load(Relaxed) {
+        read_line(&mut terminal, "There is another request. Press Enter to see it.").await?;
+    }
+    output::write_diff(&mut stderr(), &format!("\n{prompt}\n"))?;
     let (choice, reason) = loop {
         remark(&format!("  s and a also grant: {}", record.action.scopes.join("; ")));
         let line =
@@ -125,6 +132,7 @@ struct Question {
 
 impl Drop for Question {
     fn drop(&mut self) {
+        LEFT_UNANSWERED.store(!self.answered, Relaxed);
         if !self.answered {
             eprintln!("(no longer asked here)");
         }

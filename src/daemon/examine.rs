@@ -79,7 +79,7 @@ fn confinement(service: Service) -> Option<String> {
         ("User", user.is_some_and(|user| user.name == service.user())),
         ("NoNewPrivileges", has("NoNewPrivs:\t1")),
         ("CapabilityBoundingSet", has("CapBnd:\t0000000000000000")),
-        ("SystemCallFilter", has("Seccomp:\t2")),
+        ("a filter of system calls", has("Seccomp:\t2")),
         ("ProtectSystem", ["/", "/usr", "/etc"].into_iter().all(is_read_only)),
         ("ProtectHome", !sees_into("/home")),
     ];
@@ -98,14 +98,15 @@ fn others_state(daemon: &Daemon) -> Option<String> {
 
 /// The calls have no arguments, and their services check again, so none can do anything.
 async fn bus_policy(daemon: &Daemon) -> Option<String> {
-    for (to, interface, method) in access::closed_to(daemon.service) {
-        let called = daemon.bus.call_method(Some(to.bus_name()), to.path(), Some(interface), method, &()).await;
+    let ours =
+        access::closed_to(daemon.service).map(|(to, interface, method)| (to.bus_name(), to.path(), interface, method));
+    let beyond = ("org.freedesktop.systemd1", "/".into(), "org.freedesktop.DBus.Peer", "Ping");
+    for (to, path, interface, method) in ours.chain([beyond]) {
+        let called = daemon.bus.call_method(Some(to), path, Some(interface), method, &()).await;
         // A service's own refusal begins with its name.
-        if !matches!(called.map_err(Into::into), Err(zbus::fdo::Error::AccessDenied(why)) if !why.starts_with(to.bus_name()))
-        {
+        if !matches!(called.map_err(Into::into), Err(zbus::fdo::Error::AccessDenied(why)) if !why.starts_with(to)) {
             return Some(format!(
-                "the bus let it call {}.{method}; remove what allows that from /etc/dbus-1/system.d, or install the package again, and run `systemctl reload dbus`",
-                to.bus_name()
+                "the bus let it call {to}.{method}; remove what allows that from /etc/dbus-1/system.d, or install the package again, and run `systemctl reload dbus`"
             ));
         }
     }

@@ -36,6 +36,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("CARGO_HOME", "/home/sandbox/.cargo"),
     ("NPM_CONFIG_USERCONFIG", "/run/npmrc"),
     ("npm_config_prefix", "/home/sandbox/.local"),
+    // Its search for leaks needs `ptrace`, and would fail every program that is built with it.
+    ("ASAN_OPTIONS", "detect_leaks=0"),
     // A download may wait for a person's answer. Egress has a time limit of its own.
     ("CARGO_HTTP_TIMEOUT", "1800"),
     ("PIP_TIMEOUT", "1800"),

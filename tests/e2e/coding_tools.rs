@@ -190,3 +190,15 @@ async fn a_background_job_serves_later_commands_and_a_slow_command_is_stopped() 
     assert!(results[1].starts_with("served\nstarting\n") && results[1].contains("GET /a"), "{results:?}");
     assert_eq!(results[2..], ["gone\n[exit status 4]", "begun\n[stopped: it ran for its limit of 1 s]"]);
 }
+
+#[tokio::test]
+async fn a_file_that_the_person_names_is_shown_and_a_short_one_is_quoted_when_an_edit_misses() {
+    let (sim, team) = with_repository(&[("calc.py", "return a - b\n"), ("other.py", "unnamed\n")]).await;
+    team.will(Role::Implementer, [edits("calc.py", "subtracts", "adds")]);
+    sim.code_unasked(&["In `calc.py`, add subtracts, e.g. in v1.2."]).await;
+    for role in [Role::Triage, Role::Implementer] {
+        let brief = team.asked(role)[0].last().to_owned();
+        assert!(brief.contains("return a - b") && !brief.contains("unnamed") && !brief.contains("## e.g"), "{brief}");
+    }
+    assert_holds(&team.results(Role::Implementer)[0], "which is:\nreturn a - b");
+}

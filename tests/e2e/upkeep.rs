@@ -29,6 +29,17 @@ async fn setup_with_flags_keeps_the_rest_of_the_config_and_changes_nothing_on_a_
     assert_eq!(sim.ok(&["setup", "--tokens-per-day", "9000"]).await, "ok\n");
     assert!(model.last().headers["authorization"] == "Bearer key" && model.last().body["model"] == "a\"b");
     assert!(config().contains("# Mine.") && config().contains("9000"));
+
+    // A new key leaves the rest of the card, and another server never gets the old one.
+    sim.pipe(&["setup", "--provider", "other", "--key-file", "-"], b"newer").await;
+    assert!(model.last().headers["authorization"] == "Bearer newer" && model.last().body["model"] == "a\"b");
+    let other = Model::start(Api::Chat).await;
+    let flags =
+        ["setup", "--provider", "other", "--base-url", &format!("http://{}/v1", other.address), "--key-file", "-"];
+    assert_holds(&sim.pipe(&flags, b"two\nlines").await.stderr, "one line");
+    assert_eq!((sim.ok(&["ask", "hello"]).await.as_str(), other.count()), ("ok\n", 0));
+    sim.ok(&flags[..5]).await;
+    assert!(!other.last().headers.contains_key("authorization"));
 }
 
 #[tokio::test]
@@ -87,6 +98,8 @@ async fn a_watching_terminal_asks_about_each_request_and_lets_go_of_one_answered
     sim.kill("approval").await;
     sim.sh("seq 400 >a").await;
     let id = sim.propose("main").await;
+    terminal.shows("Press Enter").await;
+    terminal.types("y").await;
     terminal.shows("Allow?").await;
     let review = format!("PAGER='grep -c ^+[0-9]' script -qec \"'{}' approval review {id}\" /dev/null", sim.program[0]);
     let mut shell = tokio::process::Command::new("sh");

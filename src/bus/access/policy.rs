@@ -36,6 +36,7 @@ fn policy() -> String {
             "deny send_type=\"signal\"".into(),
             "allow send_destination=\"org.freedesktop.DBus\" send_interface=\"org.freedesktop.DBus\"".into(),
             "deny send_destination=\"org.freedesktop.DBus\" send_interface=\"org.freedesktop.DBus\" send_member=\"UpdateActivationEnvironment\"".into(),
+            "deny send_destination=\"org.freedesktop.DBus\" send_interface=\"org.freedesktop.DBus\" send_member=\"StartServiceByName\"".into(),
             format!("allow send_destination=\"{name}\" send_interface=\"org.freedesktop.DBus.Peer\""),
         ];
         if rows().any(|row| row.0 == service && matches!(row.2, Who::Trusted(_))) {

@@ -20,11 +20,12 @@ pub enum Provider {
 
 pub struct Card {
     pub name: &'static str,
-    api: &'static str,
+    /// None keeps that of the card which is there.
+    pub api: Option<&'static str>,
     pub base_url: String,
     pub model: String,
     pub context_tokens: u32,
-    pub secret: Option<&'static str>,
+    pub secret: Option<String>,
 }
 
 impl Provider {
@@ -44,8 +45,8 @@ impl Provider {
             Self::Ollama => ("ollama", "openai", "http://127.0.0.1:11434/v1", "", 4096),
             Self::Other => ("other", "openai", "", "", 32_768),
         };
-        let secret = (!matches!(self, Self::Ollama | Self::Other)).then_some(name);
-        Card { name, api, base_url: base_url.into(), model: model.into(), context_tokens, secret }
+        let secret = (!matches!(self, Self::Ollama | Self::Other)).then(|| name.into());
+        Card { name, api: Some(api), base_url: base_url.into(), model: model.into(), context_tokens, secret }
     }
 }
 
@@ -69,13 +70,14 @@ pub fn edit(file: &Path, before: &str, card: Option<&Card>, tokens_per_day: u32)
     if let Some(Card { name, api, base_url, model, context_tokens, secret }) = card {
         set(&["models", "primary"], Some(value(*name))).context("`models` is no table")?;
         let keys = [
-            ("api", Some(value(*api))),
             ("base_url", Some(value(base_url))),
             ("model", Some(value(model))),
             ("context_tokens", Some(value(i64::from(*context_tokens)))),
-            ("secret", secret.map(value)),
+            ("secret", secret.as_ref().map(value)),
         ];
-        keys.into_iter()
+        api.map(|api| ("api", Some(value(api))))
+            .into_iter()
+            .chain(keys)
             .try_for_each(|(key, new)| set(&["models", "cards", name, key], new))
             .context("`models.cards` is no table")?;
     }

@@ -82,9 +82,6 @@ pub async fn run(instance: &Instance, arguments: Arguments) -> Result<()> {
     let before = text::read_optional_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let plan = questions::plan(arguments, instance)?;
     let config = card::edit(&file, &before, plan.card.as_ref(), plan.tokens_per_day)?;
-    replace(&file, &config).with_context(|| format!("cannot write {}", file.display()))?;
-    remark(&format!("Wrote {}.", file.display()));
-
     if is_system {
         for user in plan.users.iter().filter(|user| !user.uid.is_root()) {
             must("cannot add the user", Command::new("gpasswd").args(["--add", &user.name, PEOPLE_GROUP]))?;
@@ -97,10 +94,13 @@ pub async fn run(instance: &Instance, arguments: Arguments) -> Result<()> {
         }
         must("cannot start the services", Command::new("systemctl").args(["--quiet", "enable", "--now", "sim-one"]))?;
     }
-    admin::reload(instance).await?;
+    // The key comes first, so that no config names a server before it has its key.
     if let Some((name, key)) = plan.card.as_ref().and_then(|card| card.secret.as_ref()).zip(plan.key) {
         admin::answer(EgressProxy::new(&bus::connect(instance).await?).await?.set_secret(name, &key)).await?;
     }
+    replace(&file, &config).with_context(|| format!("cannot write {}", file.display()))?;
+    remark(&format!("Wrote {}.", file.display()));
+    admin::reload(instance).await?;
 
     let hosts = plan.download_hosts.iter().map(Host::as_str);
     for user in plan.users.iter().filter(|_| hosts.len() > 0) {

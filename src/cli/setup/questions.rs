@@ -91,17 +91,22 @@ pub fn plan(given: Arguments, instance: &Instance) -> Result<Plan> {
         .context("cannot read the key")?;
     let mut card = provider.map(Provider::card);
     if let Some(card) = &mut card {
-        let is_hosted = card.secret.is_some();
+        let (is_hosted, old) =
+            (card.secret.is_some(), config.models.cards().find(|(name, _)| ***name == *card.name).map(|(_, old)| old));
+        if let Some(old) = old {
+            (card.api, card.base_url, card.model, card.context_tokens) =
+                (None, old.base_url.to_string(), old.model.clone(), old.context_tokens);
+        }
         let base_url = given.base_url.or(is_hosted.then(|| card.base_url.clone()));
         card.base_url = asker.one(base_url, "base-url", "Base URL", &card.base_url)?;
         card.model = asker.one(given.model, "model", "Model", &card.model)?;
         let context_tokens = given.context_tokens.or(is_hosted.then_some(card.context_tokens));
         card.context_tokens =
             asker.one(context_tokens, "context-tokens", "Its context, in tokens", &card.context_tokens.to_string())?;
-        let had_key = config
-            .models
-            .cards()
-            .any(|(name, old)| **name == *card.name && old.secret.is_some() && old.base_url.as_str() == card.base_url);
+        // A key is never paired with a server that it was not given for.
+        let old_secret =
+            old.filter(|old| card.base_url.parse().as_ref() == Ok(&old.base_url)).and_then(|old| old.secret.as_deref());
+        let had_key = old_secret.is_some();
         if key.is_none() && asker.is_interactive && provider != Some(Provider::Ollama) {
             let otherwise = if had_key {
                 "; Enter keeps it"
@@ -118,7 +123,10 @@ pub fn plan(given: Arguments, instance: &Instance) -> Result<Plan> {
             key.as_ref().is_none_or(|key| !key.trim().is_empty() && !key.contains('\0')),
             "the key is empty, or is not text"
         );
-        card.secret = (key.is_some() || had_key).then_some(card.name);
+        let mut names =
+            std::iter::once(card.name.to_owned()).chain((2..).map(|number| format!("{}-{number}", card.name)));
+        let is_unused = |name: &String| config.models.cards().all(|(_, card)| card.secret.as_deref() != Some(name));
+        card.secret = old_secret.map(Into::into).or_else(|| key.as_ref().and_then(|_| names.find(is_unused)));
     }
 
     let budget = if has_model { config.budget.tokens_per_day } else { TOKENS_PER_DAY };

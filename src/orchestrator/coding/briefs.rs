@@ -1,6 +1,6 @@
 //! What each profile is told. It sees this, and nothing of another's session.
 
-use std::fmt::Write;
+use std::{collections::HashSet, fmt::Write};
 
 use super::stages::{Stage, Stages, last};
 use crate::{
@@ -81,12 +81,25 @@ impl Briefs<'_> {
         last!(self.stages, Briefed).map(|briefing| bullets(&briefing.unlanded)).unwrap_or_default()
     }
 
-    pub fn triage(&self) -> Brief {
+    /// The words of the person's message that look like the paths of files.
+    pub fn named_files(&self) -> Vec<&str> {
+        let words = self
+            .message
+            .split(|c: char| !c.is_alphanumeric() && !"./_-".contains(c))
+            .map(|word| word.trim_end_matches('.'));
+        let has_extension =
+            |word: &&str| word.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+        let mut seen = HashSet::new();
+        words.filter(has_extension).filter(|word| !word.starts_with('/') && seen.insert(*word)).collect()
+    }
+
+    pub fn triage(&self, files: String) -> Brief {
         let own = last!(self.stages, Briefed).map(|briefing| bullets(&briefing.checks)).unwrap_or_default();
         let withheld = last!(self.stages, Briefed).map(|briefing| briefing.withheld.join(", ")).unwrap_or_default();
         self.start(true).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
             .with("# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n", withheld).with("# Checks that always run, and need not be in `verify`\n", own)
             .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
+            .with("# Files, as read_file shows them\n", files)
     }
 
     pub fn implementer(&self, files: String) -> Brief {

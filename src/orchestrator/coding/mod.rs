@@ -161,6 +161,17 @@ impl Lead<'_> {
         }
     }
 
+    /// The first of these files. A model that has been shown one needs no call to read it, and does not guess at it.
+    async fn read(&self, paths: Vec<&str>) -> String {
+        let mut files = String::new();
+        for path in paths.into_iter().take(MAX_FILES_SHOWN) {
+            let request = Files::Read(Read { path: path.into(), line: 1, count: 300 });
+            let content = self.look(&tools::READ_FILE, Work::Files { effect: None, request }).await;
+            files.extend((!content.is_empty()).then(|| format!("## {path}\n{content}\n")));
+        }
+        files
+    }
+
     async fn git(&self, show: GitView) -> String {
         self.look(&tools::GIT, Work::Git(GitQuery { show, path: String::new() })).await
     }
@@ -176,17 +187,18 @@ impl Lead<'_> {
             Next::Triage => {
                 // Prose in place of a result is most likely a plan. With no check named, the change is unverified.
                 let in_prose = |text: String| Triage { plan: vec![text], ..Triage::default() };
-                Stage::Triaged(self.child(&profile::TRIAGE, briefs.triage()).await?.unwrap_or_else(in_prose))
+                let brief = briefs.triage(self.read(briefs.named_files()).await);
+                Stage::Triaged(self.child(&profile::TRIAGE, brief).await?.unwrap_or_else(in_prose))
             }
             Next::CheckBefore => Stage::CheckedBefore(self.check(&stages, true).await?),
             Next::Check => Stage::Checked(self.check(&stages, false).await?),
             Next::Implement => {
-                let mut files = String::new();
-                for path in last!(stages, Triaged).iter().flat_map(|triage| &triage.files).take(MAX_FILES_SHOWN) {
-                    let request = Files::Read(Read { path: path.clone(), line: 1, count: 300 });
-                    let content = self.look(&tools::READ_FILE, Work::Files { effect: None, request }).await;
-                    files.extend((!content.is_empty()).then(|| format!("## {path}\n{content}\n")));
-                }
+                let chosen = last!(stages, Triaged)
+                    .iter()
+                    .flat_map(|triage| &triage.files)
+                    .map(String::as_str)
+                    .collect::<Vec<_>>();
+                let files = self.read(if chosen.is_empty() { briefs.named_files() } else { chosen }).await;
                 let report = self.child(&profile::IMPLEMENTER, briefs.implementer(files)).await?;
                 Stage::Implemented(report.unwrap_or_else(|summary| Report { summary }))
             }

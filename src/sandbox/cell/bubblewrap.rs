@@ -150,6 +150,8 @@ pub fn explain(said: &str) -> Failure {
     } else if ["namespace", "uid map", "RTM_NEW"].iter().any(|sign| said.contains(sign)) {
         ". This system refuses user namespaces: set the sysctl `user.max_user_namespaces` above 0 and \
          `kernel.unprivileged_userns_clone` to 1; on Ubuntu, give /usr/bin/bwrap an AppArmor profile with `userns`"
+    } else if said.contains("mount proc") {
+        ". Part of /proc is covered, by a container or by a unit's `ProtectKernelTunables`; uncover it, and restart"
     } else {
         ""
     };

@@ -51,7 +51,7 @@ async fn calls(machine: &Machine) -> String {
                 let label = format!("{}.{}", &interface["org.simone.".len()..], method.split('"').next().unwrap());
                 assert!(METHODS.iter().any(|row| row.0 == label), "{label} has no row");
                 let arguments = method.lines().filter(|line| line.contains("direction=\"in\"")).map(|line| {
-                    let kinds = [("s", " string:x"), ("u", " uint32:1"), ("x", " int64:1")];
+                    let kinds = [("s", " string:x"), ("as", " array:string:x"), ("u", " uint32:1"), ("x", " int64:1")];
                     kinds.iter().find(|(kind, _)| line.contains(&format!("type=\"{kind}\""))).unwrap().1
                 });
                 calls += &format!("{label} {name} {path} org.simone.{label}{}\n", arguments.collect::<String>());
@@ -89,21 +89,23 @@ async fn matrix(suite: Suite) {
     let (calls, port) = (calls(&machine).await, team.model.address.port());
     std::fs::write(machine.file("/opt/probe.sh"), include_str!("probe.sh")).unwrap();
     let beyond = "systemd org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager.ListJobs\n\
+        activate org.freedesktop.DBus / org.freedesktop.DBus.StartServiceByName string:org.freedesktop.PolicyKit1 uint32:0\n\
         own org.freedesktop.DBus / org.freedesktop.DBus.RequestName string:org.simone.Other1 uint32:4\n";
-    std::fs::write(machine.file("/opt/calls"), calls.clone() + beyond).unwrap();
+    std::fs::write(machine.file("/opt/calls"), calls + beyond).unwrap();
     for service in SERVICES {
         assert_eq!(reach(&machine, service, port).await, designed(service), "{service}");
     }
 
     // With the bus wide open, and even in the people's group, each service still holds its own boundary.
-    std::fs::write(machine.file("/opt/calls"), calls).unwrap();
     machine.root(OPEN_THE_BUS).await;
     for service in SERVICES {
         machine.root(&format!("gpasswd -a sim-one-{service} sim-one")).await;
-        assert_eq!(reach(&machine, service, port).await, designed(service), "{service}");
+        let mut reached = reach(&machine, service, port).await;
+        assert!(reached.remove("call systemd") && reached.remove("call activate"), "the bus is not open");
+        assert_eq!(reached, designed(service), "{service}");
     }
     let by_stranger = machine.ok("stranger", &format!("bash /opt/probe.sh {port} /opt/calls")).await;
-    assert_eq!(by_stranger, "see homes\nconnect\nreach sockets\nend\n");
+    assert_eq!(by_stranger, "see homes\nconnect\nreach sockets\ncall systemd\ncall activate\nend\n");
 
     for (service, limit) in SERVICES.into_iter().zip([15, 5, 5, 28, 15]) {
         let score = machine
@@ -165,6 +167,8 @@ async fn doctor_fails_when_a_boundary_is_loosened_and_its_fix_mends_it() {
             "journalctl -u sim-one-approval",
         ),
         (drop_in("orchestrator", "RestrictAddressFamilies=AF_INET"), "it can open a network socket"),
+        (drop_in("gateway", "SystemCallFilter="), "systemd-analyze security sim-one-gateway"),
+        (plain("touch /etc/sim-one/egress.env", "chmod 600 /etc/sim-one/egress.env"), "chmod 600"),
         (drop_in("sandbox", "PrivateNetwork=no"), "it can connect to"),
         (drop_in("approval", "TemporaryFileSystem="), "it can see the sockets"),
         (drop_in("egress", "ProtectHome=no\\nProtectSystem=no"), "not held by ProtectSystem, ProtectHome"),
@@ -205,6 +209,6 @@ async fn the_journal_shows_a_cut_tail_even_after_more_records() {
     assert_holds(&machine.run("member", "sim-one audit verify").await.stderr, "not compared with the journal");
     for more in [":", "sim-one grant add download d.example e.example f.example; journalctl --sync"] {
         machine.root(more).await;
-        assert_holds(&machine.fails("root", "sim-one audit verify").await, "the journal has record 3");
+        assert_holds(&machine.fails("root", "sim-one audit verify").await, "was cut or written anew");
     }
 }

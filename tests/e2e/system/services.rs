@@ -14,6 +14,7 @@ async fn one_unit_starts_stops_restarts_and_reloads_all_five() {
     assert_holds(&machine.ok("member", "sim-one status").await, "newer");
     assert_eq!(machine.pids().await, first);
     machine.fails("root", "systemctl restart sim-one").await;
+    assert_holds(&machine.fails("member", "sim-one ask hello").await, "cannot start: /etc/sim-one/config.toml, line");
     machine.root("sed -i '$d' /etc/sim-one/config.toml; systemctl restart sim-one; sim-one status").await;
 
     // A turn that is under way ends once, after the restart.
@@ -29,7 +30,7 @@ async fn one_unit_starts_stops_restarts_and_reloads_all_five() {
     machine.root("systemctl stop sim-one").await;
     machine.until("root", "! pgrep -x sim-oned").await;
     assert_lacks(&machine.root("systemctl --failed").await, "sim-one");
-    assert_holds(&machine.fails("member", "sim-one ask hello").await, "systemctl start sim-one");
+    assert_holds(&machine.fails("member", "sim-one ask hello").await, "systemctl enable --now sim-one");
     team.will(Orchestrator, [says("Woken.")]);
     machine.root("systemctl start sim-one-gateway.socket; ! pgrep -x sim-oned").await;
     assert_eq!(machine.ok("member", "sim-one ask hello").await, "Woken.\n");

@@ -18,6 +18,8 @@ use crate::{
     text,
 };
 
+/// Such a file is quoted whole when an edit misses, which saves the model a call.
+const SHORT_FILE_BYTES: usize = 1500;
 const BOM: &str = "\u{feff}";
 const SINGLE_QUOTES: &str = "'‘’`";
 const DOUBLE_QUOTES: &str = "\"“”„";
@@ -181,6 +183,10 @@ fn near_misses(content: &[u8], old: &str) -> Result<anyhow::Error> {
             "`old` is there only with different quote marks or spaces, at {}. Copy it exactly:\n{}",
             lines(content, &places),
             text::head(&String::from_utf8_lossy(&content[first.clone()]), 2000)
+        ),
+        None if content.len() <= SHORT_FILE_BYTES => anyhow::anyhow!(
+            "`old` is not in it. Copy the text exactly from the file, which is:\n{}",
+            String::from_utf8_lossy(content)
         ),
         None => anyhow::anyhow!("`old` is not in it. Read the file, and copy the text exactly, without line numbers"),
     })
