@@ -162,6 +162,7 @@ impl Sandbox {
             seconds: None,
             input: Input::None,
             streams: false,
+            only_reads: false,
         };
         let ran = self.perform(&task, &job, channel).await;
         task.cell.stop().await;

@@ -40,6 +40,8 @@ pub struct Job {
     pub input: Input,
     /// Its output goes to the caller as it comes, and is not kept.
     pub streams: bool,
+    /// It is one of the broker's own file tools that change nothing.
+    pub only_reads: bool,
 }
 
 #[derive(Serialize)]
@@ -116,7 +118,7 @@ impl Sandbox {
             let _ = updates.send(Update::Notice(format!("no file can be written while {full}; {fix}")));
         }
         let _wants = task.downloads.begin(Wants::new(job, updates));
-        let mut process = task.cell.spawn(job.arguments.clone()).await?;
+        let mut process = self.tasks.spawn(task, job.arguments.clone(), job.only_reads).await?;
         let (input, mut kept) = (process.input.take(), (!job.streams).then(Kept::default));
         let exit = tokio::select! {
             exit = relay(&mut process, news, limits.output, writer, &mut kept) => exit?,

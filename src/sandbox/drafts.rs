@@ -91,6 +91,9 @@ impl Sandbox {
     pub async fn snapshot(&self, locked: &Locked, draft: &Draft) -> Result<(Vault, String)> {
         let (git_dir, files) = (locked.git_dir(), locked.files_dir(&draft.name));
         if self.tasks.find(draft.id).is_some() {
+            if let Some(tree) = self.tasks.known_tree(draft.id) {
+                return Ok((locked.vault(&self.site).await?, tree));
+            }
             projects::copy_file(
                 &git_dir.join(vault::index_name(&draft.name)),
                 &git_dir.join(vault::index_name(SCRATCH_INDEX)),

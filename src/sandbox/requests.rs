@@ -36,8 +36,16 @@ impl Handler for Client {
         match request.action {
             Action::Run { effect: id, session, draft, command: Command { arguments, seconds, input: streamed } } => {
                 let input = if streamed { Input::Stream } else { Input::None };
-                let job =
-                    Job { effect: effect(id), session, place: place(draft), arguments, seconds, input, streams: true };
+                let job = Job {
+                    effect: effect(id),
+                    session,
+                    place: place(draft),
+                    arguments,
+                    seconds,
+                    input,
+                    streams: true,
+                    only_reads: false,
+                };
                 let exit = sandbox.run(&job, channel).await.map(|ran| ran.exit);
                 channel.writer.end(exit).await?;
                 if streamed { Err(unread()) } else { Ok(()) }

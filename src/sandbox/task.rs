@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Sandbox,
     cell::{
-        Cell, Event, Mount, USER_ID,
+        Cell, Event, Mount, Process, USER_ID,
         space::{Allowance, Usage},
         wire::Setup,
     },
@@ -29,6 +29,7 @@ const MAX_TASKS: usize = 64;
 const PREPARE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub struct Task {
+    draft: i64,
     pub cell: Arc<Cell>,
     pub downloads: Arc<Downloads>,
     /// Why it may delete but not write.
@@ -44,7 +45,7 @@ struct Slot {
     /// Outlives the task until its last process is gone.
     cell: Weak<Cell>,
     usage: Option<Arc<Usage>>,
-    /// The tree of its files, if nothing has run there since they were looked at.
+    /// The tree of its files, if nothing that could change them has run since they were looked at.
     tree: Option<String>,
     /// Cancelled when the checks that have it to themselves are over.
     exclusion: Option<CancellationToken>,
@@ -93,6 +94,18 @@ impl Tasks {
 
     pub fn take_tree(&self, draft: i64) -> Option<String> {
         self.slot(draft, |slot| slot.tree.take())
+    }
+
+    pub fn known_tree(&self, draft: i64) -> Option<String> {
+        self.slot(draft, |slot| slot.tree.clone())
+    }
+
+    /// The only way to start a process in a task.
+    pub async fn spawn(&self, task: &Task, arguments: Vec<String>, only_reads: bool) -> Result<Process> {
+        if !only_reads {
+            self.take_tree(task.draft);
+        }
+        task.cell.spawn(arguments).await
     }
 
     pub fn keep_tree(&self, draft: i64, tree: String) {
@@ -190,10 +203,8 @@ impl Sandbox {
         let full = allowance.full.clone();
         let cell = Arc::new(Cell::start(&self.site, mounts, setup, allowance).await?);
         let downloads = Downloads::serve(self.clone(), cell.clone());
-        let task = Arc::new(Task { downloads, cell, full, prepared: draft.prepared.clone().into() });
-        self.tasks.slot(draft.id, |slot| {
-            (slot.task, slot.cell, slot.tree) = (Arc::downgrade(&task), Arc::downgrade(&task.cell), None)
-        });
+        let task = Arc::new(Task { draft: draft.id, downloads, cell, full, prepared: draft.prepared.clone().into() });
+        self.tasks.slot(draft.id, |slot| (slot.task, slot.cell) = (Arc::downgrade(&task), Arc::downgrade(&task.cell)));
         Ok(task)
     }
 
@@ -204,7 +215,7 @@ impl Sandbox {
             return Ok(());
         }
         let script = ["sh", "-c", include_str!("prepare.sh"), "prepare", &draft.base, &vault::index_name(&draft.name)];
-        let mut process = task.cell.spawn(script.map(Into::into).into()).await?;
+        let mut process = self.tasks.spawn(task, script.map(Into::into).into(), false).await?;
         let ended = async { while !matches!(process.next().await, Event::Ended(_)) {} };
         let _ = tokio::time::timeout(PREPARE_TIMEOUT, ended).await;
         prepared.clone_from(&draft.base);

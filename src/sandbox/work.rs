@@ -97,6 +97,7 @@ impl<'a> Worker<'a> {
             seconds: None,
             input,
             streams: false,
+            only_reads: false,
         }
     }
 
@@ -120,7 +121,9 @@ impl<'a> Worker<'a> {
     async fn files(&self, effect: Option<String>, request: &Files, channel: &mut Channel) -> Result<String> {
         let input = Input::Bytes(serde_json::to_string(request).map_err(|error| Kind::Failed.because(error))?);
         let job = self.job(effect.clone().unwrap_or_default(), vec![PROGRAM.into(), "files".into()], input);
-        let job = Job { seconds: Some(FILE_TOOL_SECONDS), ..job };
+        let only_reads =
+            matches!(request, Files::Overview | Files::List(_) | Files::Read(_) | Files::Search(_) | Files::Symbols(_));
+        let job = Job { seconds: Some(FILE_TOOL_SECONDS), only_reads, ..job };
         let (task, _) = self.sandbox.hold(&self.place).await?;
         let ran = if effect.is_some() {
             self.sandbox.run_once(&task, &job, channel).await
