@@ -75,7 +75,11 @@ pub fn bounded(lines: impl Iterator<Item = String>, max: usize, if_none: &str) -
 /// Without a glob, as deep as fits: the folders at the last depth stand for what they hold.
 pub fn list(List { path, glob }: &List) -> Result<String> {
     if !glob.is_empty() {
-        return Ok(bounded(files(path, glob)?.map(|file| file.display().to_string()), MAX_ENTRIES, "No file matches."));
+        return Ok(bounded(
+            files(path, glob)?.map(|file| file.display().to_string()),
+            MAX_ENTRIES,
+            "No file matches. `glob` is for names, such as *.py; search looks inside files.",
+        ));
     }
     let mut shown = Vec::new();
     for depth in 1.. {
