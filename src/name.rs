@@ -54,6 +54,11 @@ impl fmt::Display for Name {
     }
 }
 
+/// `name`, then `name-2`, `name-3` and so on, from which to take the first that is free.
+pub fn numbered(name: &str) -> impl Iterator<Item = String> {
+    std::iter::once(name.into()).chain((2..).map(move |number| format!("{name}-{number}")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

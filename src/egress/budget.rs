@@ -1,7 +1,6 @@
 //! The cap on what models may use in a day.
 
-use jiff::tz::TimeZone;
-
+use super::usage;
 use crate::{
     config::Budget,
     failure::{Kind, Result},
@@ -14,7 +13,7 @@ pub async fn check(store: &Store, budget: &Budget) -> Result<()> {
     if limit == 0 {
         return Ok(());
     }
-    let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date().to_string();
+    let today = usage::today();
     let used = store.run(move |db| {
         // Providers charge about a tenth for a cached token.
         let mut sum = db.prepare_cached(

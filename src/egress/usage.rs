@@ -39,9 +39,14 @@ impl Drop for Entry<'_> {
     }
 }
 
+/// The local date, as SQLite reads it.
+pub fn today() -> String {
+    jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date().to_string()
+}
+
 /// Totals for today and the days before it. The administrator sees everyone's.
 pub async fn by_day(store: &Store, person: Person, days: u32) -> Result<Vec<UsageRecord>> {
-    let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date().to_string();
+    let today = today();
     let since = format!("-{} days", days.clamp(1, 36_500) - 1);
     let totals = store.run(move |db| {
         let mut totals = db.prepare(

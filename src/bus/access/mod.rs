@@ -82,7 +82,12 @@ pub fn closed_to(caller: Service) -> impl Iterator<Item = (Service, &'static str
 
 /// The name that owns this user's rows.
 pub fn user_name(uid: Uid) -> String {
-    User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid-{uid}"), |user| user.name)
+    account(uid).0
+}
+
+fn account(uid: Uid) -> (String, Option<User>) {
+    let user = User::from_uid(uid).ok().flatten();
+    (user.as_ref().map_or_else(|| format!("uid-{uid}"), |user| user.name.clone()), user)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -160,12 +165,12 @@ impl Access {
 
     pub fn identify(&self, uid: u32) -> Caller {
         let uid = Uid::from_raw(uid);
-        let name = user_name(uid);
+        let (name, user) = account(uid);
         if self.rootless {
             let own = uid == Uid::effective();
             return if own { Caller::Person(Person { name, administrator: true }) } else { Caller::Stranger };
         }
-        classify(name, uid.is_root(), User::from_uid(uid).is_ok_and(|user| user.is_some_and(|user| is_member(&user))))
+        classify(name, uid.is_root(), user.is_some_and(|user| is_member(&user)))
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     cli::{output::remark, sandbox},
     failure::{Failure, Kind},
     instance::{self, Instance},
-    name::Name,
+    name::{Name, numbered},
     text,
 };
 
@@ -197,8 +197,9 @@ impl Folder {
     async fn add(&mut self, projects: &[Project]) -> Result<Name> {
         let source = self.read()?;
         let name = source.slug().map_or("project".into(), |slug| text::head(&slug, 60).to_owned());
-        let mut slugs = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
-        let slug = slugs.find(|slug| projects.iter().all(|project| *project.slug != **slug)).unwrap_or(name).parse()?;
+
+        let free = numbered(&name).find(|slug| projects.iter().all(|project| *project.slug != **slug));
+        let slug = free.unwrap_or(name).parse()?;
         let files = source.files.clone();
         let project = super::create(&self.instance, source, slug).await?;
         remark(&super::describe_added(&project, files.len()));

@@ -12,6 +12,7 @@ use crate::{
     cli::{output::remark, prompt},
     config::{Config, models::ProfileName},
     instance::Instance,
+    name::numbered,
     text,
 };
 
@@ -123,10 +124,10 @@ pub fn plan(given: Arguments, instance: &Instance) -> Result<Plan> {
             key.as_ref().is_none_or(|key| !key.trim().is_empty() && !key.contains('\0')),
             "the key is empty, or is not text"
         );
-        let mut names =
-            std::iter::once(card.name.to_owned()).chain((2..).map(|number| format!("{}-{number}", card.name)));
+
         let is_unused = |name: &String| config.models.cards().all(|(_, card)| card.secret.as_deref() != Some(name));
-        card.secret = old_secret.map(Into::into).or_else(|| key.as_ref().and_then(|_| names.find(is_unused)));
+        card.secret =
+            old_secret.map(Into::into).or_else(|| key.as_ref().and_then(|_| numbered(card.name).find(is_unused)));
     }
 
     let budget = if has_model { config.budget.tokens_per_day } else { TOKENS_PER_DAY };
