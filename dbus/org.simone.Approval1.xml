@@ -23,13 +23,14 @@
       <arg name="reason" type="s" direction="in"/>
     </method>
     <method name="ListGrants">
-      <arg type="a(xssss)" direction="out"/>
+      <arg type="a(xssssb)" direction="out"/>
     </method>
     <method name="AddGrant">
       <arg name="kind" type="s" direction="in"/>
       <arg name="host" type="s" direction="in"/>
       <arg name="project" type="s" direction="in"/>
       <arg name="seconds" type="u" direction="in"/>
+      <arg name="even_untrusted" type="b" direction="in"/>
     </method>
     <method name="RevokeGrant">
       <arg name="id" type="x" direction="in"/>

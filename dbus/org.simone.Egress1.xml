@@ -11,7 +11,8 @@
     </method>
     <method name="Usage">
       <arg name="days" type="u" direction="in"/>
-      <arg type="a(sssxxxxx)" direction="out"/>
+      <arg type="a(sssxxxxxd)" direction="out"/>
+      <arg type="a(sssdd)" direction="out"/>
     </method>
     <method name="SetSecret">
       <arg name="name" type="s" direction="in"/>

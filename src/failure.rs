@@ -13,6 +13,8 @@ pub enum Kind {
     /// The request does not fit the model's context.
     TooLarge,
     Busy,
+    /// A budget, or a protocol's limit, is used up.
+    OverLimit,
     /// Another service could not be reached. Asking again may succeed.
     Unavailable,
     Failed,
@@ -56,7 +58,7 @@ impl From<rusqlite::Error> for Failure {
 impl From<Failure> for zbus::fdo::Error {
     fn from(Failure { kind, message }: Failure) -> Self {
         match kind {
-            Kind::Forbidden => Self::AccessDenied(message),
+            Kind::Forbidden | Kind::OverLimit => Self::AccessDenied(message),
             Kind::Invalid | Kind::NotFound | Kind::Conflict | Kind::TooLarge => Self::InvalidArgs(message),
             Kind::Busy | Kind::Unavailable | Kind::Failed => Self::Failed(message),
         }

@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod failure;
 pub mod instance;
 pub mod log;
+pub mod money;
 pub mod name;
 pub mod store;
 pub mod text;

@@ -14,6 +14,7 @@ pub const TOOL_CALLED: &str = "55c82c9d76524bf1895467b43f5a9a8d";
 pub const TURN_ENDED: &str = "d7f6d0ac11754f9ab63cb0a959d1b0c3";
 pub const MODEL_CALLED: &str = "36c9ef5d437d4ec18baac358554db142";
 pub const MODEL_FAILED: &str = "6fea969a37a047b486add79941816e35";
+pub const BUDGET_NEAR: &str = "5b0f6c1e8a7d4e0f9d3c2b41a6e87f10";
 pub const COMMAND_RAN: &str = "774c11b951834119acb5ec02e709553a";
 pub const AUDIT: &str = "9328830216014358b7a0526f03945424";
 pub const RELOADED: &str = "a3d07a23d028415485990909b5c5f042";

@@ -6,6 +6,7 @@
 mod agent;
 mod commands;
 mod model;
+mod protocols;
 mod tasks;
 
 use std::{
@@ -84,6 +85,7 @@ async fn main() -> Result<()> {
     let (ours, samples) = &agents[0];
     println!("\n| Measure | sim-one | Against | Ratio |\n|---|---|---|---|");
     alone(ours, &model, samples).await?;
+    protocols::compare(&model).await?;
     commands::compare(ours, codex.as_deref()).await?;
     tasks::compare(ours, &model).await
 }

@@ -11,6 +11,7 @@ CREATE TABLE requests (
     reason   TEXT NOT NULL,
     asked_at INTEGER NOT NULL,
     expires  INTEGER NOT NULL,
+    kind     TEXT NOT NULL,
     UNIQUE (owner, effect)
 ) STRICT;
 CREATE INDEX requests_open ON requests (expires) WHERE state IN ('pending', 'approved');
@@ -19,7 +20,9 @@ CREATE INDEX requests_open ON requests (expires) WHERE state IN ('pending', 'app
 CREATE TABLE actions (
     request TEXT PRIMARY KEY REFERENCES requests,
     summary TEXT NOT NULL,
-    action  TEXT NOT NULL
+    action  TEXT NOT NULL,
+    -- The protocols that ask for it.
+    demands TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE grants (
@@ -27,9 +30,13 @@ CREATE TABLE grants (
     owner   TEXT NOT NULL,
     scope   TEXT NOT NULL,
     session TEXT,
-    expires INTEGER
+    expires INTEGER,
+    even_untrusted INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX grants_by_owner ON grants (owner);
+
+-- The sessions that have read a third party's text.
+CREATE TABLE untrusted (owner TEXT NOT NULL, session TEXT NOT NULL, PRIMARY KEY (owner, session)) STRICT, WITHOUT ROWID;
 
 CREATE TABLE audit (
     seq     INTEGER PRIMARY KEY,

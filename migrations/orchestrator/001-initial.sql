@@ -6,7 +6,9 @@ CREATE TABLE sessions (
     -- Microseconds, distinct for one owner, so that it also serves as the cursor of a page.
     updated_at INTEGER NOT NULL,
     -- For a conversation that its caller keeps: the digest of what the caller will send next time.
-    thread     BLOB
+    thread     BLOB,
+    -- It has read a third party's text.
+    untrusted  INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX sessions_by_use ON sessions (owner, updated_at);
 CREATE UNIQUE INDEX sessions_by_name ON sessions (owner, name) WHERE name IS NOT NULL;
@@ -23,6 +25,8 @@ CREATE TABLE events (
     kind            TEXT NOT NULL,
     client          TEXT,
     project         TEXT,
+    workflow        TEXT,
+    task            TEXT,
     received_at     INTEGER NOT NULL,
     idempotency_key TEXT,
     -- The digest of the request that used the key.
@@ -33,7 +37,10 @@ CREATE TABLE events (
     instructions    TEXT NOT NULL,
     message         TEXT NOT NULL,
     -- The reply, or why there is none.
-    outcome         TEXT
+    outcome         TEXT,
+    -- Set with the outcome. Search finds no message that the protocols did not let in, and none that was imported.
+    admitted        INTEGER,
+    receipt         TEXT
 ) STRICT;
 CREATE INDEX events_by_session ON events (session);
 CREATE INDEX events_running ON events (owner) WHERE status IS NULL;
@@ -46,13 +53,16 @@ CREATE TABLE steps (
     -- 0 for the turn itself. Each task, and each of its child sessions, has another.
     lane  INTEGER NOT NULL,
     place INTEGER NOT NULL,
+    -- In microseconds.
+    at    INTEGER NOT NULL,
     step  TEXT NOT NULL,
     UNIQUE (event, lane, place)
 ) STRICT;
 
 -- Indexing for search costs more than the rest of a turn, so ended turns wait here and are indexed in batches.
 CREATE TABLE unindexed (event INTEGER PRIMARY KEY) STRICT;
-CREATE VIEW searchable AS SELECT seq, message, iif(status = 'completed', outcome, '') AS reply FROM events;
+CREATE VIEW searchable AS
+    SELECT seq, iif(admitted, message, '') AS message, iif(admitted AND status = 'completed', outcome, '') AS reply FROM events;
 CREATE VIRTUAL TABLE search USING fts5 (
     message, reply, content = searchable, content_rowid = seq, tokenize = 'porter unicode61 remove_diacritics 2'
 );
@@ -66,17 +76,34 @@ END;
 
 -- An empty selector matches anything.
 CREATE TABLE protocols (
-    id         TEXT PRIMARY KEY,
-    name       TEXT NOT NULL,
-    base       INTEGER NOT NULL,
-    priority   INTEGER NOT NULL,
-    connector  TEXT NOT NULL,
-    kind       TEXT NOT NULL,
-    user       TEXT NOT NULL COLLATE NOCASE,
-    client     TEXT NOT NULL COLLATE NOCASE,
-    project    TEXT NOT NULL COLLATE NOCASE,
-    rules      TEXT NOT NULL,
-    clauses    TEXT NOT NULL
+    id          TEXT PRIMARY KEY COLLATE NOCASE,
+    name        TEXT NOT NULL,
+    description TEXT NOT NULL,
+    base        INTEGER NOT NULL,
+    enabled     INTEGER NOT NULL,
+    priority    INTEGER NOT NULL,
+    tags        TEXT NOT NULL,
+    connector   TEXT NOT NULL,
+    kind        TEXT NOT NULL,
+    user        TEXT NOT NULL COLLATE NOCASE,
+    client      TEXT NOT NULL COLLATE NOCASE,
+    project     TEXT NOT NULL COLLATE NOCASE,
+    workflow    TEXT NOT NULL,
+    task        TEXT NOT NULL COLLATE NOCASE,
+    -- All that a turn needs of it.
+    body        TEXT NOT NULL
 ) STRICT;
-CREATE INDEX protocols_by_selector ON protocols (user, project, client, connector, kind);
-CREATE INDEX protocols_base ON protocols (id) WHERE base;
+CREATE INDEX protocols_by_selector ON protocols (user, project, client, task, connector, kind, workflow) WHERE enabled;
+CREATE INDEX protocols_base ON protocols (enabled) WHERE base;
+
+-- It outlives the protocol.
+CREATE TABLE protocol_history (
+    seq      INTEGER PRIMARY KEY,
+    protocol TEXT NOT NULL COLLATE NOCASE,
+    at       INTEGER NOT NULL,
+    actor    TEXT NOT NULL,
+    change   TEXT NOT NULL,
+    -- The file, where it was added or changed.
+    text     TEXT NOT NULL
+) STRICT;
+CREATE INDEX history_by_protocol ON protocol_history (protocol);

@@ -2,11 +2,11 @@
 
 use std::{io, sync::Arc};
 
-use super::Approval;
+use super::{Approval, book::Book};
 use crate::{
     bus::{
         Service,
-        approval::Request,
+        approval::{Action, Effect, Request},
         channel::{Channel, Handler},
     },
     failure::Kind,
@@ -23,21 +23,45 @@ impl Handler for Asker {
     async fn handle(self: &Arc<Self>, request: Request, Channel { writer, .. }: &mut Channel) -> io::Result<()> {
         let (approval, life) = (&self.approval, self.approval.config.get().approval.expire_seconds.get());
         let life = jiff::SignedDuration::from_secs(life.into());
-        match (self.service, request) {
-            (Service::Sandbox, Request::Ask { effect, session, action }) => {
-                writer.end(approval.transact(move |book| book.ask(effect, session, &action, life)).await).await
+        let (service, is_orchestrator) = (self.service, self.service == Service::Orchestrator);
+        let own =
+            move |book: &Book, effect: &Effect| if is_orchestrator { book.must_be_a_step(effect) } else { Ok(()) };
+        match (service, request) {
+            (Service::Sandbox | Service::Orchestrator, Request::Ask { effect, session, action, demands })
+                if is_orchestrator == matches!(*action, Action::Step { .. }) =>
+            {
+                writer
+                    .end(approval.transact(move |book| book.ask(effect, session, &action, &demands, life)).await)
+                    .await
             }
-            (Service::Sandbox, Request::Look { effect }) => {
-                writer.end(approval.transact(move |book| book.look(&effect)).await).await
+            (Service::Sandbox | Service::Orchestrator, Request::Look { effect }) => {
+                writer
+                    .end(approval.transact(move |book| own(book, &effect).and_then(|()| book.look(&effect))).await)
+                    .await
             }
-            (Service::Sandbox, Request::Redeem { effect, digest }) => {
-                writer.end(approval.transact(move |book| book.redeem(&effect, &digest)).await).await
+            (Service::Sandbox | Service::Orchestrator, Request::Redeem { effect, digest }) => {
+                writer
+                    .end(
+                        approval
+                            .transact(move |book| own(book, &effect).and_then(|()| book.redeem(&effect, &digest)))
+                            .await,
+                    )
+                    .await
+            }
+            (Service::Sandbox | Service::Orchestrator, Request::Withdraw { effect, reason }) => {
+                writer
+                    .end(
+                        approval
+                            .transact(move |book| own(book, &effect).and_then(|()| book.withdraw(&effect, reason)))
+                            .await,
+                    )
+                    .await
+            }
+            (Service::Orchestrator, Request::Mark { owner, session, untrusted }) => {
+                writer.end(approval.transact(move |book| book.mark(&owner, &session, untrusted)).await).await
             }
             (Service::Sandbox, Request::Forget { owner, project }) => {
                 writer.end(approval.transact(move |book| book.forget(&owner, &project)).await).await
-            }
-            (Service::Sandbox, Request::Withdraw { effect, reason }) => {
-                writer.end(approval.transact(move |book| book.withdraw(&effect, reason)).await).await
             }
             (Service::Sandbox, Request::Granted { owner, session, scopes }) => {
                 writer.end(approval.transact(move |book| book.granted(&owner, &session, &scopes)).await).await

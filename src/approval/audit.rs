@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::State,
+        approval::{STEP, State},
         interfaces::{AuditHead, AuditRecord},
     },
     failure::{Kind, Result},
@@ -29,10 +29,10 @@ impl Entry {
         Self(AuditRecord {
             event: if request.state == State::Pending { "asked" } else { request.state.name() }.into(),
             subject: request.id.clone(),
-            kind: request.scopes.first().map_or("", prompt::kind).into(),
+            kind: request.kind.clone(),
             summary,
             owner: request.effect.owner.clone(),
-            actor: name(actor),
+            actor: name(actor, if request.kind == STEP { "orchestrator" } else { "sandbox" }),
             digest: request.digest.clone(),
             ..AuditRecord::default()
         })
@@ -47,16 +47,16 @@ impl Entry {
             digest: hex::encode(Sha256::digest(&summary)),
             summary,
             owner: grant.owner.clone(),
-            actor: name(actor),
+            actor: name(actor, "sandbox"),
             ..AuditRecord::default()
         })
     }
 }
 
 /// In brackets, which no user's name has.
-fn name(actor: Actor) -> String {
+fn name(actor: Actor, asker: &str) -> String {
     match actor {
-        Actor::Asker => "(sandbox)".into(),
+        Actor::Asker => format!("({asker})"),
         Actor::Clock => "(clock)".into(),
         Actor::Grant => "(grant)".into(),
         Actor::Person(name) => name,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Action, Effect, Host, Scope, Standing, State},
+        approval::{Action, Demand, Effect, Host, STEP, Scope, Standing, State},
         interfaces::AuditRecord,
     },
     failure::{Kind, Result},
@@ -43,9 +43,10 @@ fn request(row: &Row) -> rusqlite::Result<Request> {
         reason,
         Millis(asked_at),
         Millis(expires),
+        kind,
     ) = row.try_into()?;
     let effect = Effect { owner, id: effect };
-    Ok(Request { id, effect, session, digest, scopes, state, by_grant, reason, asked_at, expires })
+    Ok(Request { id, effect, session, kind, digest, scopes, state, by_grant, reason, asked_at, expires })
 }
 
 impl Book<'_> {
@@ -81,21 +82,22 @@ impl Book<'_> {
         Ok(query.query_row([request], |row| row.get(0))?)
     }
 
-    pub fn action(&self, request: &Request) -> Result<Action> {
-        let query = "SELECT action FROM actions WHERE request = ?";
-        let Json::<Action>(action) = self.db.query_row(query, [&request.id], |row| row.get(0))?;
+    pub fn action(&self, request: &Request) -> Result<(Action, Vec<Demand>)> {
+        let query = "SELECT action, demands FROM actions WHERE request = ?";
+        let (Json::<Action>(action), Json(demands)) = self.db.query_row(query, [&request.id], |row| row.try_into())?;
         if action.digest() != request.digest {
             return Err(Kind::Failed.because("the stored action is not the one that was asked for; deny it"));
         }
-        Ok(action)
+        Ok((action, demands))
     }
 
     /// The live grants of one owner, or of all.
     pub fn numbered_grants(&self, owner: Option<&str>) -> Result<Vec<(i64, Grant)>> {
         let mut query = self.db.prepare_cached("SELECT * FROM grants WHERE owner = ifnull(?, owner) ORDER BY id")?;
         let rows = query.query_map([owner], |row| {
-            let (id, owner, Json(scope), session, expires): (_, _, _, _, Option<Millis>) = row.try_into()?;
-            Ok((id, Grant { owner, scope, session, expires: expires.map(|expires| expires.0) }))
+            let (id, owner, Json(scope), session, expires, even_untrusted): (_, _, _, _, Option<Millis>, _) =
+                row.try_into()?;
+            Ok((id, Grant { owner, scope, session, expires: expires.map(|expires| expires.0), even_untrusted }))
         })?;
         let mut grants: Vec<(i64, Grant)> = rows.collect::<Result<_, _>>()?;
         grants.retain(|(_, grant)| grant.is_live(self.now));
@@ -106,7 +108,44 @@ impl Book<'_> {
         Ok(self.numbered_grants(Some(owner))?.into_iter().map(|(_, grant)| grant).collect())
     }
 
-    pub fn ask(&mut self, effect: Effect, session: String, action: &Action, life: SignedDuration) -> Result<Standing> {
+    fn is_untrusted(&self, owner: &str, session: &str) -> Result<bool> {
+        Ok(self
+            .db
+            .prepare_cached("SELECT 1 FROM untrusted WHERE owner = ? AND session = ?")?
+            .exists((owner, session))?)
+    }
+
+    /// Those that can answer for this session.
+    fn grants_in(&self, owner: &str, session: &str) -> Result<Vec<Grant>> {
+        let (mut grants, untrusted) = (self.grants(owner)?, self.is_untrusted(owner, session)?);
+        grants.retain(|grant| !untrusted || grant.holds_in_untrusted_session());
+        Ok(grants)
+    }
+
+    pub fn mark(&self, owner: &str, session: &str, untrusted: bool) -> Result<()> {
+        let sql = match untrusted {
+            true => "INSERT OR IGNORE INTO untrusted VALUES (?, ?)",
+            false => "DELETE FROM untrusted WHERE owner = ? AND session = ?",
+        };
+        Ok(self.db.prepare_cached(sql)?.execute((owner, session)).map(drop)?)
+    }
+
+    /// The orchestrator has no say in the requests of other services.
+    pub fn must_be_a_step(&self, effect: &Effect) -> Result<()> {
+        match self.find(effect)? {
+            Some(request) if request.kind != STEP => Err(Kind::Forbidden.because("this service may not ask that")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn ask(
+        &mut self,
+        effect: Effect,
+        session: String,
+        action: &Action,
+        demands: &[Demand],
+        life: SignedDuration,
+    ) -> Result<Standing> {
         let digest = action.digest();
         match self.find(&effect)? {
             Some(asked) if asked.digest == digest => return self.look(&effect),
@@ -124,7 +163,8 @@ impl Book<'_> {
             effect: effect.clone(),
             session,
             digest,
-            scopes: action.scopes(),
+            kind: action.kind().into(),
+            scopes: if demands.is_empty() { action.scopes() } else { Vec::new() },
             state: State::Pending,
             by_grant: false,
             reason: String::new(),
@@ -132,9 +172,9 @@ impl Book<'_> {
             expires: self.now + life,
         };
         self.save(&new)?;
-        let mut insert = self.db.prepare_cached("INSERT INTO actions VALUES (?, ?, ?)")?;
-        insert.execute((&new.id, prompt::summary(action), Json(action)))?;
-        self.apply(new.ask(&self.grants(&effect.owner)?, self.now))?;
+        let mut insert = self.db.prepare_cached("INSERT INTO actions VALUES (?, ?, ?, ?)")?;
+        insert.execute((&new.id, prompt::summary(action), Json(action), Json(demands)))?;
+        self.apply(new.ask(&self.grants_in(&effect.owner, &new.session)?, self.now))?;
         self.look(&effect)
     }
 
@@ -160,20 +200,24 @@ impl Book<'_> {
     }
 
     pub fn decide(&mut self, person: &Person, id: &str, answer: Answer) -> Result<()> {
-        let decided = self.visible(person, id)?.decide(person, answer, self.now);
+        let request = self.visible(person, id)?;
+        let decided =
+            request.decide(person, answer, self.is_untrusted(&request.effect.owner, &request.session)?, self.now);
         self.apply(decided.map_err(|failure| failure.during(format_args!("cannot decide {id}")))?)
     }
 
     pub fn redeem(&mut self, effect: &Effect, digest: &str) -> Result<()> {
-        self.apply([self.of(effect)?.redeem(digest, &self.grants(&effect.owner)?, self.now)?])
+        let request = self.of(effect)?;
+        self.apply([request.redeem(digest, &self.grants_in(&effect.owner, &request.session)?, self.now)?])
     }
 
     pub fn covers(&self, effect: &Effect, host: &Host) -> Result<()> {
-        self.of(effect)?.covers(host, &self.grants(&effect.owner)?, self.now)
+        let request = self.of(effect)?;
+        request.covers(host, &self.grants_in(&effect.owner, &request.session)?, self.now)
     }
 
     pub fn granted(&self, owner: &str, session: &str, scopes: &[Scope]) -> Result<Vec<bool>> {
-        let grants = self.grants(owner)?;
+        let grants = self.grants_in(owner, session)?;
         Ok(scopes.iter().map(|scope| machine::granted(&grants, owner, session, scope, self.now)).collect())
     }
 
@@ -196,8 +240,14 @@ impl Book<'_> {
         Ok(open.iter().map(|request| request.expires).find(|&expires| expires > now))
     }
 
-    pub fn grant(&mut self, person: &Person, scope: Scope, expires: Option<Timestamp>) -> Result<()> {
-        let grant = Grant { owner: person.name.clone(), scope, session: None, expires };
+    pub fn grant(
+        &mut self,
+        person: &Person,
+        scope: Scope,
+        expires: Option<Timestamp>,
+        even_untrusted: bool,
+    ) -> Result<()> {
+        let grant = Grant { owner: person.name.clone(), scope, session: None, expires, even_untrusted };
         self.apply([Change::Grant(grant, Actor::Person(person.name.clone()))])
     }
 
@@ -219,8 +269,14 @@ impl Book<'_> {
                 // A twin would go on allowing what the person thinks that they have revoked.
                 Change::Grant(grant, _) if self.grants(&grant.owner)?.contains(&grant) => continue,
                 Change::Grant(grant, actor) => {
-                    let row = (&grant.owner, Json(&grant.scope), &grant.session, grant.expires.map(Millis));
-                    let id = self.db.prepare_cached("INSERT INTO grants VALUES (NULL, ?, ?, ?, ?)")?.insert(row)?;
+                    let row = (
+                        &grant.owner,
+                        Json(&grant.scope),
+                        &grant.session,
+                        grant.expires.map(Millis),
+                        grant.even_untrusted,
+                    );
+                    let id = self.db.prepare_cached("INSERT INTO grants VALUES (NULL, ?, ?, ?, ?, ?)")?.insert(row)?;
                     audit::Entry::of_grant("granted", id, &grant, actor)
                 }
                 Change::Revoke(id, grant, actor) => {
@@ -234,9 +290,9 @@ impl Book<'_> {
     }
 
     fn save(&self, request: &Request) -> Result<()> {
-        let Request { id, effect, session, digest, scopes, state, by_grant, reason, asked_at, expires } = request;
+        let Request { id, effect, session, kind, digest, scopes, state, by_grant, reason, asked_at, expires } = request;
         let mut save = self.db.prepare_cached(
-            "INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+            "INSERT INTO requests VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
              ON CONFLICT (id) DO UPDATE SET state = ?7, by_grant = ?8, reason = ?9, expires = ?11",
         )?;
         let (asked_at, expires) = (Millis(*asked_at), Millis(*expires));
@@ -252,6 +308,7 @@ impl Book<'_> {
             reason,
             asked_at,
             expires,
+            kind,
         ))?;
         Ok(())
     }

@@ -67,8 +67,8 @@ impl Interface {
             let request = book.visible(&person, &id)?;
             Ok((record(book, &request)?, book.action(&request)?))
         });
-        let (record, action) = shown.await?;
-        Ok((record, bus::as_file(prompt::whole(&action).as_bytes())?))
+        let (record, (action, demands)) = shown.await?;
+        Ok((record, bus::as_file(prompt::whole(&action, &demands).as_bytes())?))
     }
 
     async fn decide(&self, #[zbus(header)] call: Header<'_>, id: String, answer: &str, reason: String) -> Result<()> {
@@ -96,6 +96,7 @@ impl Interface {
             scope: prompt::scope(&grant.scope),
             session: grant.session.unwrap_or_default(),
             expires_at: grant.expires.map(|expires| format!("{expires:.0}")).unwrap_or_default(),
+            even_untrusted: grant.even_untrusted,
             owner: grant.owner,
         });
         Ok(records.collect())
@@ -108,6 +109,7 @@ impl Interface {
         host: &str,
         project: &str,
         seconds: u32,
+        even_untrusted: bool,
     ) -> Result<()> {
         let person = self.access.person(&call).await?;
         let project = (!project.is_empty()).then(|| project.parse()).transpose()?;
@@ -117,7 +119,7 @@ impl Interface {
             _ => Err(Kind::Invalid.because("a grant is to `download` from a host, or to `land` in a project"))?,
         };
         let expires = (seconds > 0).then(|| Timestamp::now() + SignedDuration::from_secs(seconds.into()));
-        Ok(self.approval.transact(move |book| book.grant(&person, scope, expires)).await?)
+        Ok(self.approval.transact(move |book| book.grant(&person, scope, expires, even_untrusted)).await?)
     }
 
     async fn revoke_grant(&self, #[zbus(header)] call: Header<'_>, id: i64) -> Result<()> {
@@ -147,7 +149,7 @@ fn record(book: &Book, request: &Request) -> failure::Result<ApprovalRecord> {
     Ok(ApprovalRecord {
         id: request.id.clone(),
         action: ActionRecord {
-            kind: request.scopes.first().map_or("", prompt::kind).into(),
+            kind: request.kind.clone(),
             summary: book.summary(&request.id)?,
             digest: request.digest.clone(),
             scopes: request.scopes.iter().map(prompt::scope).collect(),

@@ -27,7 +27,9 @@ pub struct Request {
     pub id: String,
     pub effect: Effect,
     pub session: String,
+    pub kind: String,
     pub digest: String,
+    /// Empty if only a person can answer it.
     pub scopes: Vec<Scope>,
     pub state: State,
     pub by_grant: bool,
@@ -42,6 +44,7 @@ pub struct Grant {
     pub scope: Scope,
     pub session: Option<String>,
     pub expires: Option<Timestamp>,
+    pub even_untrusted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +74,11 @@ pub enum Change {
 impl Grant {
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.expires.is_none_or(|expires| now < expires)
+    }
+
+    /// A third party's text may have told the model what to send, and where.
+    pub fn holds_in_untrusted_session(&self) -> bool {
+        self.even_untrusted || !self.scope.leaves_the_machine()
     }
 
     fn includes(&self, wanted: &Scope) -> bool {
@@ -138,7 +146,7 @@ impl Request {
         changes
     }
 
-    pub fn decide(&self, person: &Person, answer: Answer, now: Timestamp) -> Result<Vec<Change>> {
+    pub fn decide(&self, person: &Person, answer: Answer, untrusted: bool, now: Timestamp) -> Result<Vec<Change>> {
         let (owner, actor) = (&self.effect.owner, Actor::Person(person.name.clone()));
         let denies = matches!(answer, Answer::Deny { .. });
         if person.name != *owner && !(denies && person.administrator) {
@@ -148,18 +156,30 @@ impl Request {
         if !(denies && self.state_at(now) == State::Approved) {
             self.must_be(State::Pending, now)?;
         }
-        let term = match answer {
+        let in_session = (Some(self.session.clone()), Some(now + SESSION_GRANT_LIFE));
+        let terms = match answer {
             Answer::Deny { reason } => return Ok(vec![Self { reason, ..self.clone() }.becomes(State::Denied, actor)]),
-            Answer::Once => None,
-            Answer::Session => Some((Some(self.session.clone()), Some(now + SESSION_GRANT_LIFE))),
-            Answer::Always => Some((None, None)),
+            Answer::Once => vec![],
+            _ if self.scopes.is_empty() => {
+                return Err(
+                    Kind::Invalid.because("a protocol asks for this each time, so it can only be approved once")
+                );
+            }
+            Answer::Session => vec![in_session],
+            // The person has seen this untrusted session's request, and no other's.
+            Answer::Always if untrusted && self.scopes.iter().any(Scope::leaves_the_machine) => {
+                vec![(None, None), in_session]
+            }
+            Answer::Always => vec![(None, None)],
         };
         let approved =
-            Self { by_grant: term.is_some(), expires: self.expires.max(now + TIME_TO_REDEEM), ..self.clone() };
+            Self { by_grant: !terms.is_empty(), expires: self.expires.max(now + TIME_TO_REDEEM), ..self.clone() };
         let mut changes = vec![approved.becomes(State::Approved, actor.clone())];
-        if let Some((session, expires)) = term {
-            let grant =
-                |scope: &Scope| Grant { owner: owner.clone(), scope: scope.clone(), session: session.clone(), expires };
+        for (session, expires) in terms {
+            let grant = |scope: &Scope| {
+                let even_untrusted = untrusted && session.is_some() && scope.leaves_the_machine();
+                Grant { owner: owner.clone(), scope: scope.clone(), session: session.clone(), expires, even_untrusted }
+            };
             changes.extend(self.scopes.iter().map(|scope| Change::Grant(grant(scope), actor.clone())));
         }
         Ok(changes)

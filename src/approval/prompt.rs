@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::machine::Grant;
 use crate::{
-    bus::approval::{Action, Commit, FileChange, FileKind, Landing, Scope, is_verified},
+    bus::approval::{Action, Commit, Demand, FileChange, FileKind, Landing, Scope, Step, is_verified},
     text,
 };
 
@@ -28,10 +28,11 @@ pub fn scope(scope: &Scope) -> String {
 pub fn grant(grant: &Grant) -> String {
     let session = grant.session.as_ref().map(|session| format!(", in session {}", line(session)));
     let expiry = grant.expires.map(|expires| format!(", until {expires:.0}"));
-    [Some(scope(&grant.scope)), session, expiry].into_iter().flatten().collect()
+    let untrusted = grant.even_untrusted.then(|| ", even if untrusted".into());
+    [Some(scope(&grant.scope)), session, expiry, untrusted].into_iter().flatten().collect()
 }
 
-/// One line, which holds no text that a model chose except checked names of hosts.
+/// One line, which holds no text that a model chose except checked names.
 pub fn summary(action: &Action) -> String {
     match action {
         Action::Land(Landing { project, files, checks, .. }) => {
@@ -46,6 +47,11 @@ pub fn summary(action: &Action) -> String {
             let hosts: Vec<_> = hosts.iter().map(|host| host.as_str()).collect();
             format!("Download from {} in {project}", hosts.join(", "))
         }
+        Action::Step { step: Step::Admit, .. } => "Give this message to the model".into(),
+        Action::Step { step: Step::Call(tool), .. } => format!("Use the tool {tool}"),
+        Action::Step { step: Step::Delegate(worker), .. } => format!("Give this task to {worker}"),
+        Action::Step { step: Step::TakeResult(maker), .. } => format!("Give the model this result of {maker}"),
+        Action::Step { step: Step::Reply, .. } => "Send this reply".into(),
     }
 }
 
@@ -63,7 +69,7 @@ fn changes(diff: &str, heading: &str, files: &[FileChange]) -> String {
 }
 
 /// The whole prompt. The summary is last, so that it is what stays on the screen.
-pub fn whole(action: &Action) -> String {
+pub fn whole(action: &Action, demands: &[Demand]) -> String {
     let mut prompt = String::new();
     match action {
         Action::Land(Landing { draft, files, diff, checks, .. }) => {
@@ -82,14 +88,23 @@ pub fn whole(action: &Action) -> String {
             let new = if *is_new_branch { "new " } else { "" };
             prompt =
                 changes(diff, &format!("On the {new}branch {branch}, as {author}:"), files) + "With the message:\n";
-            message.split('\n').for_each(|text| _ = writeln!(prompt, "  | {}", line(text)));
+            prompt += &quoted(message);
         }
         Action::Download { command, .. } => {
             let _ = writeln!(prompt, "For the command: {}", line(command));
             prompt.push_str("It may only read, but each host sees the addresses that it asks for.\n");
         }
+        Action::Step { content, .. } => prompt = quoted(content),
+    }
+    for Demand { protocol, reason } in demands {
+        let reason = if reason.is_empty() { String::new() } else { format!(": {}", line(reason)) };
+        let _ = writeln!(prompt, "The protocol {protocol} asks for your approval{reason}");
     }
     prompt + &summary(action)
+}
+
+fn quoted(text: &str) -> String {
+    text.split('\n').map(|text| format!("  | {}\n", line(text))).collect()
 }
 
 fn change(file: &FileChange) -> String {
@@ -145,7 +160,7 @@ mod tests {
             diff: "+\u{1b}[2J\u{202e}\u{200b}\u{e0041}\u{2028}é\r\n".into(),
         };
         assert_eq!(
-            whole(&Action::Land(landing)),
+            whole(&Action::Land(landing), &[]),
             "+\\u001b[2J\\u202e\\u200b\\ue0041\\u2028é␍\n\nFrom the draft main:\n  \
              add    binary, symbolic link a\\u000aLand 0 files\nNo check was run on these files.\n\
              Land 1 file (+0 -0, 1 binary and not shown) in app, unverified"

@@ -116,7 +116,7 @@ proptest! {
             let mut book = Book { db: &db, now: Timestamp::from_second(now).unwrap(), written: Vec::new() };
             match step {
                 Step::Ask { effect: n, host, session } => {
-                    let standing = book.ask(effect(n), session.to_string(), &action(host), SignedDuration::from_secs(LIFE));
+                    let standing = book.ask(effect(n), session.to_string(), &action(host), &[], SignedDuration::from_secs(LIFE));
                     prop_assert_eq!(standing.is_ok(), asked.get(&n).is_none_or(|before| before.host == host));
                     asked.entry(n).or_insert_with(|| {
                         let new = Asked { id: standing.unwrap().id, host, session, deadline: now + LIFE, yes: None, closed: false };

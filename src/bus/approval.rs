@@ -13,6 +13,9 @@ use crate::{
     text,
 };
 
+/// The kind of an [`Action::Step`].
+pub const STEP: &str = "step";
+
 /// One effect, of one person. An approval is for exactly one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Effect {
@@ -29,8 +32,11 @@ impl Effect {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Ends with a [`Standing`]. Asking again for the same effect and action changes nothing.
-    Ask { effect: Effect, session: String, action: Action },
+    /// Ends with a [`Standing`]. Asking again for the same effect and action changes nothing. With `demands`, no
+    /// grant answers it.
+    Ask { effect: Effect, session: String, action: Box<Action>, demands: Vec<Demand> },
+    /// Says whether a session has read a third party's text. Ends with nothing.
+    Mark { owner: String, session: String, untrusted: bool },
     /// Ends with a [`Standing`].
     Look { effect: Effect },
     /// Uses the approval up. Ends with nothing, and only then may the effect be performed.
@@ -43,6 +49,13 @@ pub enum Request {
     Granted { owner: String, session: String, scopes: Vec<Scope> },
     /// Ends with nothing if this redeemed effect still allows downloads from the host.
     Covers { effect: Effect, host: Host },
+}
+
+/// A protocol's clause by which a person must be asked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub protocol: Name,
+    pub reason: String,
 }
 
 /// All that an asker learns.
@@ -97,7 +110,27 @@ impl State {
 pub enum Action {
     Land(Landing),
     Commit(Commit),
-    Download { project: Name, hosts: Vec<Host>, command: String },
+    Download {
+        project: Name,
+        hosts: Vec<Host>,
+        command: String,
+    },
+    /// A step of a turn that needs approval only because a protocol says so. The orchestrator takes it itself.
+    Step {
+        step: Step,
+        content: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Step {
+    Admit,
+    Call(Name),
+    Delegate(Name),
+    /// Of this tool or worker.
+    TakeResult(Name),
+    Reply,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -198,6 +231,16 @@ pub enum Scope {
     },
 }
 
+impl Scope {
+    /// Whether what it allows can carry data off this machine.
+    pub fn leaves_the_machine(&self) -> bool {
+        match self {
+            Self::Land { .. } | Self::Commit { .. } => false,
+            Self::Download { .. } => true,
+        }
+    }
+}
+
 impl Action {
     pub fn digest(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(self).expect("an action is plain data")))
@@ -207,16 +250,26 @@ impl Action {
     pub fn commit(&self) -> Option<&str> {
         match self {
             Self::Land(Landing { commit, .. }) | Self::Commit(Commit { commit, .. }) => Some(commit),
-            Self::Download { .. } => None,
+            Self::Download { .. } | Self::Step { .. } => None,
         }
     }
 
-    /// The narrowest scopes that together allow it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Land(_) => "land",
+            Self::Commit(_) => "commit",
+            Self::Download { .. } => "download",
+            Self::Step { .. } => STEP,
+        }
+    }
+
+    /// The narrowest scopes that together allow it. None if no grant can.
     pub fn scopes(&self) -> Vec<Scope> {
         match self {
             Self::Land(landing) => vec![Scope::Land { project: landing.project.clone() }],
             Self::Commit(commit) => vec![Scope::Commit { project: commit.project.clone() }],
             Self::Download { project, hosts, .. } => hosts.iter().map(|host| host.scope_in(project)).collect(),
+            Self::Step { .. } => Vec::new(),
         }
     }
 }

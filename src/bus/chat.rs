@@ -4,9 +4,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::approval::Check;
+use super::{
+    approval::Check,
+    protocol::Workflow,
+    verdict::{Judgement, Receipt},
+};
 use crate::{
     failure::{Failure, Kind},
+    money::Money,
     name::Name,
     text,
 };
@@ -30,10 +35,14 @@ pub enum Action {
     Follow { event: String, wait: Wait },
     /// Ends with a [`Turn`].
     Cancel { event: String },
+    /// Ends with a [`Trace`]. Without an event, of the newest.
+    Trace { event: Option<String> },
+    /// Ends with text in the OpenMetrics format.
+    Metrics,
     /// Ends with a [`SessionList`].
     ListSessions { page: Page },
     /// Ends with a [`Session`].
-    RenameSession { session: String, name: SessionName },
+    ChangeSession { session: String, change: SessionChange },
     /// Ends with nothing.
     DeleteSession { session: String },
     /// Ends with a [`Transcript`].
@@ -57,9 +66,10 @@ impl Wait {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Connector {
+    #[default]
     Tui,
     WebApi,
     Telegram,
@@ -84,10 +94,27 @@ pub struct Submission {
     pub connector: Connector,
     /// The name of the caller's token, if it used one.
     pub client: Option<String>,
-    pub project: Option<Name>,
+    pub labels: Labels,
     pub idempotency_key: Option<String>,
     pub target: Target,
     pub text: String,
+}
+
+/// What a caller says of a message. Each can only bring in more protocols, or take trust away.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Labels {
+    pub project: Option<Name>,
+    pub workflow: Option<Workflow>,
+    pub task: Option<Name>,
+    pub untrusted: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SessionChange {
+    pub name: Option<SessionName>,
+    /// `false` clears the mark of a session that has read a third party's text.
+    pub untrusted: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -155,8 +182,10 @@ pub enum Status {
     /// Parked until its owner answers. Other turns of its session go on.
     AwaitingApproval,
     Completed,
-    /// Stopped by a limit or by the provider's filter.
+    /// Stopped by a protocol, a limit, a budget or the provider's filter.
     Blocked,
+    /// The critic or the owner did not let its reply through.
+    Rejected,
     Cancelled,
     Error,
 }
@@ -168,6 +197,7 @@ impl Status {
             Self::AwaitingApproval => "awaitingApproval",
             Self::Completed => "completed",
             Self::Blocked => "blocked",
+            Self::Rejected => "rejected",
             Self::Cancelled => "cancelled",
             Self::Error => "error",
         }
@@ -181,6 +211,20 @@ pub struct Usage {
     pub input_tokens: u32,
     pub cached_tokens: u32,
     pub output_tokens: u32,
+    /// In dollars. 0 for a card with no price.
+    #[schema(value_type = f64)]
+    pub cost: Money,
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} in", text::count(self.input_tokens as usize, "token"))?;
+        if self.cached_tokens > 0 {
+            write!(f, " ({} cached)", self.cached_tokens)?;
+        }
+        write!(f, " and {} out", self.output_tokens)?;
+        if self.cost.0 > 0 { write!(f, ", {}", self.cost) } else { Ok(()) }
+    }
 }
 
 impl std::iter::Sum for Usage {
@@ -189,6 +233,7 @@ impl std::iter::Sum for Usage {
             input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
             cached_tokens: sum.cached_tokens.saturating_add(usage.cached_tokens),
             output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
+            cost: Money(sum.cost.0.saturating_add(usage.cost.0)),
         })
     }
 }
@@ -210,6 +255,43 @@ pub struct Turn {
     /// What workers did during it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<Task>,
+    /// Once it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Trace {
+    pub event_id: String,
+    pub session_id: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub received_at: Timestamp,
+    pub status: Status,
+    /// From its arrival to its last step.
+    pub millis: f64,
+    pub usage: Usage,
+    pub steps: Vec<Span>,
+}
+
+/// One step of a turn.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Span {
+    /// `protocols`, `model`, `compaction`, `tool`, `session`, `check`, `verdict`, `approval` or `note`.
+    pub kind: String,
+    pub title: String,
+    /// After the turn's arrival.
+    pub start_millis: f64,
+    pub millis: f64,
+    pub failed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judgement: Option<Judgement>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(no_recursion)]
+    pub steps: Vec<Span>,
 }
 
 /// The result of a coding task. Only `summary`, `plan` and `profiles` are a model's words.
@@ -229,6 +311,13 @@ pub struct Task {
     pub usage: Usage,
 }
 
+impl Task {
+    /// For a result that no rule has seen, or that one refused.
+    pub fn without_words(self) -> Self {
+        Self { summary: String::new(), plan: Vec::new(), profiles: Vec::new(), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum TaskStatus {
@@ -237,7 +326,7 @@ pub enum TaskStatus {
     Unchanged,
     /// Its landing was denied, expired or was refused.
     NotLanded,
-    /// The review did not accept it.
+    /// The review or the critic did not accept it.
     Rejected,
     Failed,
 }
@@ -273,7 +362,7 @@ pub enum Update {
         name: String,
     },
     Compacting,
-    /// From a worker. `stage` is `handoff`, `plan`, `tool`, `check`, `review` or `outcome`.
+    /// From a worker. `stage` is `handoff`, `plan`, `tool`, `check`, `review`, `critic` or `outcome`.
     Progress {
         stage: String,
         text: String,
@@ -309,6 +398,8 @@ pub struct Session {
     pub name: Option<String>,
     /// The start of its first message.
     pub title: String,
+    /// It has read a third party's text.
+    pub untrusted: bool,
     #[schema(value_type = String, format = DateTime)]
     pub updated_at: Timestamp,
 }
@@ -343,6 +434,8 @@ pub struct TranscriptTurn {
     pub status: Status,
     /// The reply if the turn completed; otherwise why it did not.
     pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

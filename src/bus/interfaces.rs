@@ -44,11 +44,26 @@ pub struct TokenRecord {
 }
 
 #[derive(Debug, Serialize, Deserialize, Type)]
+#[serde(rename_all = "camelCase")]
 pub struct ProtocolRecord {
     pub id: String,
     pub name: String,
+    pub description: String,
     pub priority: i32,
     pub base: bool,
+    pub enabled: bool,
+    pub tags: Vec<String>,
+    /// Only the selectors that are set.
+    pub applies_to: BTreeMap<String, String>,
+}
+
+/// `change` is `added`, `changed`, `enabled`, `disabled` or `removed`. `text` is the file, for the first two.
+#[derive(Debug, Serialize, Deserialize, Type)]
+pub struct ProtocolChange {
+    pub at: String,
+    pub by: String,
+    pub change: String,
+    pub text: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, Type)]
@@ -69,6 +84,19 @@ pub struct UsageRecord {
     pub input_tokens: i64,
     pub cached_tokens: i64,
     pub output_tokens: i64,
+    /// In dollars. 0 for a card with no price.
+    pub cost: f64,
+}
+
+/// `unit` is `tokens`, or `money` for dollars.
+#[derive(Debug, Serialize, Deserialize, Type)]
+pub struct BudgetRecord {
+    pub name: String,
+    /// In the config.
+    pub key: String,
+    pub unit: String,
+    pub cap: f64,
+    pub spent: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize, Type)]
@@ -88,7 +116,7 @@ pub struct ActionRecord {
     pub kind: String,
     pub summary: String,
     pub digest: String,
-    /// What an answer for the session, or for always, would grant.
+    /// What an answer for the session, or for always, would grant. Empty if it can only be approved once.
     pub scopes: Vec<String>,
 }
 
@@ -101,6 +129,7 @@ pub struct GrantRecord {
     pub scope: String,
     pub session: String,
     pub expires_at: String,
+    pub even_untrusted: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, Type)]
@@ -142,8 +171,13 @@ pub trait Gateway {
     default_path = "/org/simone/Orchestrator1"
 )]
 pub trait Orchestrator {
-    /// `file` only names `text` in errors. Gives the protocol's id.
-    fn add_protocol(&self, file: &str, text: &str) -> zbus::Result<String>;
+    /// `file` only names `text` in errors. With how many examples held.
+    fn add_protocol(&self, file: &str, text: &str) -> zbus::Result<(ProtocolRecord, u32)>;
+    /// No record for one that was removed. The history has the newest change first.
+    fn show_protocol(&self, id: &str) -> zbus::Result<(Vec<ProtocolRecord>, Vec<ProtocolChange>)>;
+    fn enable_protocol(&self, id: &str, enabled: bool) -> zbus::Result<()>;
+    /// A `protocol::Case` gives a `protocol::Explanation`, both as JSON.
+    fn explain_protocols(&self, case: &str) -> zbus::Result<String>;
     fn list_protocols(&self) -> zbus::Result<Vec<ProtocolRecord>>;
     fn remove_protocol(&self, id: &str) -> zbus::Result<()>;
 }
@@ -153,7 +187,7 @@ pub trait Egress {
     fn set_secret(&self, name: &str, value: &str) -> zbus::Result<()>;
     fn list_secrets(&self) -> zbus::Result<Vec<SecretRecord>>;
     fn remove_secret(&self, name: &str) -> zbus::Result<()>;
-    fn usage(&self, days: u32) -> zbus::Result<Vec<UsageRecord>>;
+    fn usage(&self, days: u32) -> zbus::Result<(Vec<UsageRecord>, Vec<BudgetRecord>)>;
 }
 
 /// `answer` is `once`, `session`, `always` or `deny`. A grant's `kind` is `download`, with a host, or `land`; an empty
@@ -171,7 +205,7 @@ pub trait Approval {
     fn show_approval(&self, id: &str) -> zbus::Result<(ApprovalRecord, zbus::OwnedFd)>;
     fn decide(&self, id: &str, answer: &str, reason: &str) -> zbus::Result<()>;
     fn list_grants(&self) -> zbus::Result<Vec<GrantRecord>>;
-    fn add_grant(&self, kind: &str, host: &str, project: &str, seconds: u32) -> zbus::Result<()>;
+    fn add_grant(&self, kind: &str, host: &str, project: &str, seconds: u32, even_untrusted: bool) -> zbus::Result<()>;
     fn revoke_grant(&self, id: i64) -> zbus::Result<()>;
     /// The newest first.
     fn list_audit(&self, before: i64, limit: u32) -> zbus::Result<Vec<AuditRecord>>;

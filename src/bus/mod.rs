@@ -9,7 +9,9 @@ pub mod hints;
 pub mod interfaces;
 pub mod model;
 pub mod privilege;
+pub mod protocol;
 pub mod sandbox;
+pub mod verdict;
 pub mod work;
 
 use std::{

@@ -9,19 +9,38 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chat::Usage;
-use crate::config::models::ProfileName;
+use crate::{config::models::ProfileName, money::Money, name::Name};
 
 /// Its updates are the text, reasoning and reset of [`super::chat::Update`]. It ends with a [`Completion`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
-    pub owner: String,
-    pub event: String,
+    pub payer: Payer,
+    pub limits: Vec<Limit>,
     /// Requests of one session share a prefix, so providers may route them to one cache.
     pub session: String,
     pub profile: ProfileName,
     pub system: String,
     pub tools: Vec<Arc<ToolSpec>>,
     pub messages: Vec<Arc<Message>>,
+}
+
+/// Whose budgets a call counts towards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Payer {
+    pub owner: String,
+    pub event: String,
+    /// The id of the worker's task that it is part of.
+    pub task: Option<String>,
+    pub schedule: Option<Name>,
+}
+
+/// A protocol's cap on the turn, or on the task, besides those of the config.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Limit {
+    pub protocol: String,
+    pub of_task: bool,
+    pub tokens: Option<u32>,
+    pub money: Option<Money>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -132,6 +151,9 @@ pub struct Completion {
     pub stop: Stop,
     pub card: String,
     pub usage: Usage,
+    /// Of budgets that are nearly used.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Part {

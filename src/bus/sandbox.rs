@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    approval::{Check, FileKind, Host},
+    approval::{self, Check, FileKind, Host, Standing},
+    verdict::Decision,
     work::Work,
 };
 use crate::name::Name;
@@ -235,6 +236,8 @@ pub enum Update {
     Asking(String),
     /// That request has its answer.
     Settled,
+    /// What came of asking to download.
+    Decided(Decision),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -249,6 +252,11 @@ pub enum Exit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Landing {
+    /// For a turn: exactly this would be asked for, once it is cleared. `standing` is that of an earlier asking.
+    Proposed {
+        action: Box<approval::Action>,
+        standing: Option<Standing>,
+    },
     AwaitingApproval {
         approval_id: String,
     },

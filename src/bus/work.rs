@@ -5,7 +5,10 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{approval::Check, sandbox::Exit};
+use super::{
+    approval::{Check, Demand},
+    sandbox::Exit,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Work {
@@ -21,10 +24,23 @@ pub enum Work {
     Git(GitQuery),
     /// Runs the project's own checks and these. Ends with the [`Evidence`].
     Check { commands: Vec<String>, before_the_change: bool },
-    /// Ends with a `Landing`, and is asked again once that is settled. With `tree`, nothing but that tree is offered.
-    Land { effect: String, tree: Option<String> },
-    /// Commits what the session has landed. Ends with a `Landing`, and is asked again once that is settled.
-    Commit { effect: String, message: String, branch: Option<String> },
+    /// Ends with a `Landing`, and is asked again once that is cleared or settled.
+    Offer { effect: String, what: What, cleared: Option<Clearance> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum What {
+    /// With `tree`, only that.
+    Land { tree: Option<String> },
+    /// What the session has landed.
+    Commit { message: String, branch: Option<String> },
+}
+
+/// The protocols let the owner be asked for the action of this digest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clearance {
+    pub digest: String,
+    pub demands: Vec<Demand>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

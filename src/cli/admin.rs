@@ -1,9 +1,6 @@
 //! Commands that go straight to the owning service over the bus.
 
-use std::{
-    io::{IsTerminal, stdin},
-    path::PathBuf,
-};
+use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -13,7 +10,7 @@ use super::output::{self, Output};
 use crate::{
     bus::{
         self, Service,
-        interfaces::{EgressProxy, GatewayProxy, OrchestratorProxy},
+        interfaces::{EgressProxy, GatewayProxy},
         privilege::Privilege,
     },
     config::Config,
@@ -51,16 +48,6 @@ pub enum SecretCommand {
     List,
     /// Erase a stored secret
     Remove { name: Name },
-}
-
-#[derive(Subcommand)]
-pub enum ProtocolCommand {
-    /// Store the protocol in a TOML file, in place of any with its id
-    Add { file: PathBuf },
-    /// List the protocols
-    List,
-    /// Remove a protocol that was added
-    Remove { id: Name },
 }
 
 /// A service's answer, with its error as the sentence that the service wrote.
@@ -140,38 +127,4 @@ pub async fn secret(instance: &Instance, command: SecretCommand, output: Output)
         }
         SecretCommand::Remove { name } => answer(egress.remove_secret(&name)).await,
     }
-}
-
-pub async fn protocol(instance: &Instance, command: ProtocolCommand, output: Output) -> Result<()> {
-    let orchestrator = OrchestratorProxy::new(&bus::connect(instance).await?).await?;
-    if !matches!(command, ProtocolCommand::List) {
-        authenticate(instance, Privilege::Protocols).await;
-    }
-    match command {
-        ProtocolCommand::Add { file } => {
-            let name = file.display().to_string();
-            let text = text::read_file(&file).with_context(|| format!("cannot read {name}"))?;
-            // The bus drops a caller that sends one.
-            anyhow::ensure!(!text.contains('\0'), "{name} is not text: it holds a NUL byte");
-            let id = answer(orchestrator.add_protocol(&name, &text)).await?;
-            output.value(&json!({ "id": id }), |_| format!("Stored {id}. It applies from the next turn."))
-        }
-        ProtocolCommand::List => {
-            let protocols = answer(orchestrator.list_protocols()).await?;
-            output.table(&protocols, ["ID", "PRIORITY", "NAME"], "No protocols.", |protocol| {
-                [protocol.id.clone(), protocol.priority.to_string(), protocol.name.clone()]
-            })
-        }
-        ProtocolCommand::Remove { id } => answer(orchestrator.remove_protocol(&id)).await,
-    }
-}
-
-pub async fn usage(instance: &Instance, days: u32, output: Output) -> Result<()> {
-    let egress = EgressProxy::new(&bus::connect(instance).await?).await?;
-    let header = ["DAY", "USER", "CARD", "CALLS", "FAILED", "INPUT", "CACHED", "OUTPUT"];
-    output.table(&answer(egress.usage(days)).await?, header, "No model calls in that time.", |row| {
-        let counts = [row.calls, row.failed_calls, row.input_tokens, row.cached_tokens, row.output_tokens];
-        let [calls, failed, input, cached, output] = counts.map(|count| count.to_string());
-        [row.day.clone(), row.user.clone(), row.card.clone(), calls, failed, input, cached, output]
-    })
 }

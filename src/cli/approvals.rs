@@ -76,6 +76,9 @@ pub enum NewGrant {
         /// In this project only
         #[arg(long, value_name = "SLUG")]
         project: Option<Name>,
+        /// Also in a session that has read a third party's text
+        #[arg(long)]
+        even_untrusted: bool,
     },
     /// Any change may land in a project, unseen
     Land {
@@ -143,6 +146,7 @@ pub async fn approval(instance: &Instance, command: ApprovalCommand, output: Out
             }
             let ApprovalRecord { state, action, reason, .. } = &shown.record;
             let state = match &**state {
+                "pending" if action.scopes.is_empty() => "It is pending.".into(),
                 "pending" => format!(
                     "It is pending. Approving with --session or --always also grants: {}",
                     action.scopes.join("; ")
@@ -183,15 +187,16 @@ pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -
         GrantCommand::List => {}
         GrantCommand::Revoke { id } => return answer(broker.revoke_grant(id)).await,
         GrantCommand::Add { scope: NewGrant::Land { project }, seconds } => {
-            answer(broker.add_grant("land", "", &project, seconds.unwrap_or(0))).await?
+            answer(broker.add_grant("land", "", &project, seconds.unwrap_or(0), false)).await?
         }
-        GrantCommand::Add { scope: NewGrant::Download { hosts, project }, seconds } => {
+        GrantCommand::Add { scope: NewGrant::Download { hosts, project, even_untrusted }, seconds } => {
             for host in hosts {
                 answer(broker.add_grant(
                     "download",
                     host.as_str(),
                     project.as_deref().unwrap_or(""),
                     seconds.unwrap_or(0),
+                    even_untrusted,
                 ))
                 .await?;
             }
@@ -201,6 +206,7 @@ pub async fn grant(instance: &Instance, command: GrantCommand, output: Output) -
     output.table(&answer(broker.list_grants()).await?, header, "No grants. Everything is asked for.", |grant| {
         let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
         let (session, until) = (or(grant.session.clone(), "any"), or(local_time_of(&grant.expires_at), "no end"));
-        [grant.id.to_string(), grant.owner.clone(), grant.scope.clone(), session, until]
+        let allows = format!("{}{}", grant.scope, if grant.even_untrusted { ", even if untrusted" } else { "" });
+        [grant.id.to_string(), grant.owner.clone(), allows, session, until]
     })
 }

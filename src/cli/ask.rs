@@ -14,7 +14,10 @@ use super::{
     reply::{self, Message},
 };
 use crate::{
-    bus::chat::{MAX_BODY_BYTES, Status, Turn},
+    bus::{
+        chat::{MAX_BODY_BYTES, Status, Turn},
+        protocol::Workflow,
+    },
     instance::Instance,
     name::Name,
     text,
@@ -28,6 +31,15 @@ pub struct Arguments {
     /// Work on this project, under its protocols
     #[arg(long, value_name = "SLUG")]
     project: Option<Name>,
+    /// Run under this workflow's protocols from the start
+    #[arg(long)]
+    workflow: Option<Workflow>,
+    /// Run under the protocols for this label
+    #[arg(long, value_name = "LABEL")]
+    task: Option<Name>,
+    /// The message holds a third party's text, so mark the conversation untrusted
+    #[arg(long)]
+    untrusted: bool,
     /// The message. Without it, stdin is the message; a last `-` adds stdin to it
     text: Vec<String>,
 }
@@ -53,7 +65,8 @@ pub async fn run(instance: &Instance, mut arguments: Arguments, output: Output) 
         Some(id) if uuid::Uuid::try_parse(&id).is_ok() => (Some(id), None),
         name => (None, name),
     };
-    let message = Message { text, session_id, session_name, project_id: arguments.project };
+    let Arguments { project: project_id, workflow, task, untrusted, .. } = arguments;
+    let message = Message { text, session_id, session_name, project_id, workflow, task, untrusted };
     Ok(exit_code(&reply::send(&Gateway::new(instance)?, &message, output).await?))
 }
 
@@ -61,6 +74,8 @@ pub fn exit_code(turn: &Turn) -> ExitCode {
     match turn.status {
         Status::Completed => ExitCode::SUCCESS,
         Status::Cancelled => ExitCode::from(130),
-        Status::Running | Status::AwaitingApproval | Status::Blocked | Status::Error => ExitCode::FAILURE,
+        Status::Running | Status::AwaitingApproval | Status::Blocked | Status::Rejected | Status::Error => {
+            ExitCode::FAILURE
+        }
     }
 }

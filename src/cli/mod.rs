@@ -15,12 +15,15 @@ mod output;
 mod pending;
 mod project;
 mod prompt;
+mod protocols;
 mod reply;
 mod sandbox;
 mod sessions;
 mod setup;
 mod status;
+mod trace;
 mod up;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -78,7 +81,12 @@ enum Command {
     Reload,
     /// Show your requests as desktop notifications, until stopped
     Desktop,
-    /// Show the tokens that model calls have used
+    /// Show a turn as a tree of steps, with times, tokens, verdicts and approvals
+    Trace {
+        /// The turn's event id; by default, your last turn
+        event: Option<String>,
+    },
+    /// Show what model calls have used, and what is left of each budget
     Usage {
         /// How many days to show, ending today
         #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
@@ -92,7 +100,7 @@ enum Command {
     Secret(admin::SecretCommand),
     /// Manage the stored rules that govern each turn
     #[command(subcommand)]
-    Protocol(admin::ProtocolCommand),
+    Protocol(protocols::Command),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -134,10 +142,11 @@ async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
         Some(Command::Approval(command)) => approvals::approval(&instance, command, output).await,
         Some(Command::Grant(command)) => approvals::grant(&instance, command, output).await,
         Some(Command::Audit(command)) => audit::run(&instance, command, output).await,
-        Some(Command::Usage { days }) => admin::usage(&instance, days, output).await,
+        Some(Command::Usage { days }) => usage::run(&instance, days, output).await,
+        Some(Command::Trace { event }) => trace::run(&instance, event, output).await,
         Some(Command::Token(command)) => admin::token(&instance, command, output).await,
         Some(Command::Secret(command)) => admin::secret(&instance, command, output).await,
-        Some(Command::Protocol(command)) => admin::protocol(&instance, command, output).await,
+        Some(Command::Protocol(command)) => protocols::run(&instance, command, output).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }

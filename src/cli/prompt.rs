@@ -108,18 +108,23 @@ async fn prompt(instance: &Instance, id: &str) -> Result<()> {
         read_line(&mut terminal, "There is another request. Press Enter to see it.").await?;
     }
     output::write_diff(&mut stderr(), &format!("\n{prompt}\n"))?;
+    let may_grant = !record.action.scopes.is_empty();
     let (choice, reason) = loop {
-        remark(&format!("  s and a also grant: {}", record.action.scopes.join("; ")));
-        let line =
-            read_line(&mut terminal, "Allow? [y]es, once  [s]ession  [a]lways  [n]o, with a reason if you like: ")
-                .await?;
+        if may_grant {
+            remark(&format!("  s and a also grant: {}", record.action.scopes.join("; ")));
+        }
+        let yes = if may_grant { "[y]es, once  [s]ession  [a]lways" } else { "[y]es" };
+        let line = read_line(&mut terminal, &format!("Allow? {yes}  [n]o, with a reason if you like: ")).await?;
         let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
         match (&*word.to_lowercase(), rest.trim()) {
             ("y" | "yes", "") => break ("once", String::new()),
-            ("s" | "session", "") => break ("session", String::new()),
-            ("a" | "always", "") => break ("always", String::new()),
+            ("s" | "session", "") if may_grant => break ("session", String::new()),
+            ("a" | "always", "") if may_grant => break ("always", String::new()),
             ("n" | "no", reason) => break ("deny", reason.to_owned()),
-            _ => remark("Answer y, s, a or n. For a reason, write it after the n."),
+            _ => remark(&format!(
+                "Answer {} or n. For a reason, write it after the n.",
+                if may_grant { "y, s, a" } else { "y" }
+            )),
         }
     };
     approvals::decide(instance, id, choice, &reason).await

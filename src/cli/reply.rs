@@ -22,6 +22,7 @@ use crate::{
     bus::{
         channel,
         chat::{MAX_BODY_BYTES, Status, Turn, Update},
+        protocol::Workflow,
     },
     failure::{Failure, Kind},
     name::Name,
@@ -34,6 +35,9 @@ pub struct Message {
     pub session_id: Option<String>,
     pub session_name: Option<String>,
     pub project_id: Option<Name>,
+    pub workflow: Option<Workflow>,
+    pub task: Option<Name>,
+    pub untrusted: bool,
 }
 
 /// Runs the turn to its end. Ctrl-C cancels it, and a second Ctrl-C stops waiting for that.
@@ -207,6 +211,13 @@ impl View {
         }
         if turn.status != Status::Completed {
             remark(&format!("sim-one: {}", turn.text));
+        }
+        if let Some(receipt) = &turn.receipt {
+            // A script's log needs no line for each plain reply.
+            let lines =
+                Some(receipt.lines()).filter(|lines| !output.json && (lines.len() > 1 || stderr().is_terminal()));
+            lines.iter().flatten().for_each(|line| self.progress(&format!("receipt: {line}")));
+            receipt.warnings.iter().for_each(|warning| remark(&format!("sim-one: {warning}")));
         }
         Ok(())
     }

@@ -149,6 +149,7 @@ async fn read<T: DeserializeOwned>(reader: &mut Reader, asking: &Asking, output:
             Frame::Update(Update::Asking(id)) => {
                 (_, holding) = (asking.send_replace(Some(id.clone())), prompt::is_interactive())
             }
+            Frame::Update(Update::Decided(_)) => {}
             Frame::Update(Update::Settled) | Frame::End(_) => {
                 holding = false;
                 if asking.send_replace(None).is_some() {

@@ -43,6 +43,11 @@ pub enum Command {
         /// The new name
         name: String,
     },
+    /// Clear the mark of a conversation that has read a third party's text
+    Trust {
+        /// Its name or id
+        session: String,
+    },
     /// Erase a conversation for good
     Delete {
         /// Its name or id
@@ -57,7 +62,12 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             let SessionList { sessions, next } = list(&gateway, limit).await?;
             output.table(&sessions, ["ID", "NAME", "USED", "FIRST MESSAGE"], "No conversations yet.", |session| {
                 let name = session.name.clone().unwrap_or_default();
-                [session.session_id.clone(), name, local_time(session.updated_at), text::one_line(&session.title, 48)]
+                let title = format!(
+                    "{}{}",
+                    if session.untrusted { "[untrusted] " } else { "" },
+                    text::one_line(&session.title, 48)
+                );
+                [session.session_id.clone(), name, local_time(session.updated_at), title]
             })?;
             if next.is_some() {
                 remark("There are older ones; raise --limit to see them.");
@@ -82,6 +92,12 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             let request = gateway.request(Method::PATCH, &["sessions", &session]).json(&json!({ "name": name }));
             output.value(&gateway.json::<Session>(request).await?, |session| {
                 format!("{} is now named {name}.", session.session_id)
+            })
+        }
+        Command::Trust { session } => {
+            let request = gateway.request(Method::PATCH, &["sessions", &session]).json(&json!({ "untrusted": false }));
+            output.value(&gateway.json::<Session>(request).await?, |session| {
+                format!("{} is trusted from its next turn.", session.session_id)
             })
         }
         Command::Delete { session } => {
@@ -120,5 +136,12 @@ pub fn describe(turn: &TranscriptTurn) -> String {
         Status::Running => "[running]".into(),
         other => format!("[{}: {}]", other.name(), turn.text),
     };
-    format!("> {}\n{}{}\n\n", turn.message.replace('\n', "\n> "), calls.collect::<String>(), outcome.trim_end())
+    let receipt = turn.receipt.iter().map(|receipt| receipt.lines()).filter(|lines| lines.len() > 1).flatten();
+    let receipt: String = receipt.map(|line| format!("\n[receipt: {}]", text::one_line(&line, 1000))).collect();
+    format!(
+        "> {}\n{}{}{receipt}\n\n",
+        turn.message.replace('\n', "\n> "),
+        calls.collect::<String>(),
+        outcome.trim_end()
+    )
 }

@@ -42,7 +42,13 @@ impl Document<'_> {
 }
 
 fn plainly(message: &str) -> String {
-    let types = [("a nonzero u32", "a whole number above 0"), ("u32", "a whole number"), ("i32", "a whole number")];
+    let types = [
+        ("a nonzero u32", "a whole number above 0"),
+        ("u32", "a whole number"),
+        ("u64", "a whole number"),
+        ("f64", "a number"),
+        ("i32", "a whole number"),
+    ];
     types.iter().fold(message.into(), |message, (rust, plain)| {
         message.replace(&format!("expected {rust}"), &format!("expected {plain}"))
     })

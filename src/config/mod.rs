@@ -1,5 +1,6 @@
 //! `config.toml`. An unknown key is an error, so that a misspelt limit is never ignored.
 
+pub mod budget;
 pub mod document;
 pub mod models;
 pub mod sandbox;
@@ -9,7 +10,7 @@ use std::{net::SocketAddr, path::Path, sync::Arc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use self::{document::Document, models::Models};
+use self::{budget::Budget, document::Document, models::Models};
 use crate::{
     failure::{Kind, Result},
     text,
@@ -43,13 +44,6 @@ impl Current {
         *self.0.lock() = Config::load(path)?.into();
         Ok(())
     }
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Budget {
-    /// Of all people together; 0 is no limit.
-    pub tokens_per_day: u32,
 }
 
 #[derive(Debug, Deserialize)]

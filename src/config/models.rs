@@ -9,9 +9,13 @@ use url::Url;
 use super::document::{Document, any_case, some_any_case};
 use crate::{
     failure::{Kind, Result},
+    money::Money,
     name::Name,
 };
 
+/// No tokenizer is at hand for every model. English has about 4 bytes a token and code about 3, so this errs on the
+/// safe side; a provider that still finds a request too long makes the turn compact further.
+pub const BYTES_PER_TOKEN: usize = 3;
 const MIN_CONTEXT_TOKENS: u32 = 1024;
 
 #[derive(Debug, Default, Deserialize)]
@@ -28,6 +32,7 @@ pub struct Models {
 pub enum ProfileName {
     Orchestrator,
     Compaction,
+    Critic,
     Triage,
     Implementer,
     TestDebug,
@@ -40,6 +45,7 @@ impl ProfileName {
         match self {
             Self::Orchestrator => "Orchestrator",
             Self::Compaction => "Compaction",
+            Self::Critic => "Critic",
             Self::Triage => "Triage",
             Self::Implementer => "Implementer",
             Self::TestDebug => "Test/Debug",
@@ -88,6 +94,16 @@ pub struct Card {
     pub reasoning: Option<Effort>,
     #[serde(default = "default_stall_seconds")]
     pub stall_seconds: NonZeroU32,
+    price: Option<Price>,
+}
+
+/// For a million tokens.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Price {
+    input: Money,
+    cached: Option<Money>,
+    output: Money,
 }
 
 fn yes() -> bool {
@@ -115,6 +131,14 @@ fn context_tokens<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::
 }
 
 impl Card {
+    /// Millionths of a dollar for a token of fresh input, of cached input and of output.
+    pub fn rates(&self) -> Option<[f64; 3]> {
+        let Price { input, cached, output } = *self.price.as_ref()?;
+        // Anthropic charges a quarter more for what it writes to its cache, and we ask it to write everything.
+        let fresh = f64::from(input) * if self.api == Api::Anthropic { 1.25 } else { 1.0 };
+        Some([fresh, cached.unwrap_or(input).into(), output.into()])
+    }
+
     /// The limit on a reply that the card sets, if it sets one.
     pub fn output_limit(&self) -> Option<u32> {
         self.max_output_tokens.as_ref().map(|limit| limit.get_ref().get())
@@ -131,6 +155,11 @@ impl Models {
         self.cards.iter().map(|(name, card)| (name, card.get_ref()))
     }
 
+    /// One that [`Self::chain`] has named.
+    pub fn card(&self, name: &Name) -> &Card {
+        self.cards[name].get_ref()
+    }
+
     /// The cards that a profile tries, in order. Never empty.
     pub fn chain(&self, profile: ProfileName) -> Result<Vec<(&Name, &Card)>> {
         let first = self.profiles.get(&profile).or(self.primary.as_ref()).ok_or_else(|| {
@@ -139,7 +168,7 @@ impl Models {
             )
         })?;
         let names = std::iter::once(first).chain(self.backups.iter().filter(|&backup| backup != first));
-        Ok(names.map(|name| (name.get_ref(), self.cards[name.get_ref()].get_ref())).collect())
+        Ok(names.map(|name| (name.get_ref(), self.card(name.get_ref()))).collect())
     }
 
     pub(super) fn check(&self, document: &Document) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::{
     bus::{
         access::Access,
         channel,
-        interfaces::{Report, SecretRecord, UsageRecord},
+        interfaces::{BudgetRecord, Report, SecretRecord, UsageRecord},
     },
     config::models::ProfileName,
 };
@@ -48,9 +48,14 @@ impl Interface {
         Ok(channel::open(Arc::new(Downloader(self.egress.clone())))?)
     }
 
-    async fn usage(&self, #[zbus(header)] call: Header<'_>, days: u32) -> Result<Vec<UsageRecord>> {
+    async fn usage(
+        &self,
+        #[zbus(header)] call: Header<'_>,
+        days: u32,
+    ) -> Result<(Vec<UsageRecord>, Vec<BudgetRecord>)> {
         let person = self.access.person(&call).await?;
-        Ok(usage::by_day(&self.egress.store, person, days).await?)
+        let Egress { store, budgets, config, .. } = &*self.egress;
+        Ok((usage::by_day(store, person.clone(), days).await?, budgets.standing(config.get(), person).await?))
     }
 
     async fn set_secret(&self, #[zbus(header)] call: Header<'_>, name: &str, value: &str) -> Result<()> {

@@ -11,7 +11,7 @@ mod usage;
 
 use std::sync::Arc;
 
-use self::{clients::Clients, interface::Interface, secrets::Secrets};
+use self::{budget::Budgets, clients::Clients, interface::Interface, secrets::Secrets};
 use crate::{
     bus::{Service, channel::Pool},
     config::Current,
@@ -23,6 +23,7 @@ const MIGRATIONS: &[&str] = &[include_str!("../../migrations/egress/001-initial.
 
 struct Egress {
     config: Current,
+    budgets: Arc<Budgets>,
     clients: Clients,
     approval: Arc<Pool>,
     secrets: Secrets,
@@ -35,6 +36,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     let store = daemon.open_store(MIGRATIONS)?;
     let egress = Arc::new(Egress {
         config: daemon.config.clone(),
+        budgets: Budgets::open(store.clone()).await?,
         clients: Clients::new(),
         approval: Pool::new(Service::Approval, daemon.bus.clone()),
         secrets: Secrets::load(store.clone()).await?,

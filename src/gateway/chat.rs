@@ -19,7 +19,8 @@ use super::{Gateway, auth::Caller, body::JsonBody, following::Following};
 use crate::{
     bus::{
         channel::Frame,
-        chat::{Action, SessionName, Status, Submission, Target, Turn, Update, Wait},
+        chat::{Action, Labels, SessionName, Status, Submission, Target, Trace, Turn, Update, Wait},
+        protocol::Workflow,
     },
     failure::{Kind, Result},
     name::Name,
@@ -39,6 +40,14 @@ pub struct Message {
     /// Selects the protocols of this project.
     #[schema(value_type = Option<String>)]
     project_id: Option<Name>,
+    /// Selects this workflow's protocols from the start. Delegating selects a worker's in any case.
+    workflow: Option<Workflow>,
+    /// A label, which selects the protocols of that task.
+    #[schema(value_type = Option<String>)]
+    task: Option<Name>,
+    /// The text is, or quotes, a third party's. The session is then untrusted.
+    #[serde(default)]
+    untrusted: bool,
 }
 
 /// Send a message
@@ -65,7 +74,13 @@ pub async fn send(
         (None, Some(name)) => Target::Named(name),
         (Some(_), Some(_)) => return Err(Kind::Invalid.because("give `sessionId` or `sessionName`, not both")),
     };
-    let message = submission(&caller, &headers, target, message.project_id, message.text)?;
+    let labels = Labels {
+        project: message.project_id,
+        workflow: message.workflow,
+        task: message.task,
+        untrusted: message.untrusted,
+    };
+    let message = submission(&caller, &headers, target, labels, message.text)?;
     let wait = match (wants_stream(&headers), mentions(&headers, "prefer", "respond-async")) {
         (true, _) => Wait::WithUpdates,
         (false, true) => Wait::No,
@@ -95,6 +110,22 @@ pub async fn get(
         .await
 }
 
+/// Get a turn's steps, with their times, tokens, verdicts and approvals
+#[utoipa::path(get, path = "/api/chat/events/{eventId}/trace",
+    params(("eventId" = String, Path, description = "`last` is the caller's newest.")), responses((status = OK, body = Trace)),
+)]
+pub async fn trace(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    Path(event): Path<String>,
+) -> Result<Json<Trace>> {
+    gateway
+        .orchestrator
+        .call(&caller.asks(Action::Trace { event: Some(event).filter(|event| event != "last") }))
+        .await
+        .map(Json)
+}
+
 /// Cancel a turn
 #[utoipa::path(post, path = "/api/chat/events/{eventId}/cancel", params(("eventId" = String, Path)),
     responses((status = OK, description = "The ended turn. One that had already ended is unchanged.", body = Turn)),
@@ -111,7 +142,7 @@ pub fn submission(
     caller: &Caller,
     headers: &HeaderMap,
     target: Target,
-    project: Option<Name>,
+    labels: Labels,
     text: String,
 ) -> Result<Box<Submission>> {
     let idempotency_key = headers.get("idempotency-key").map(|key| {
@@ -124,7 +155,7 @@ pub fn submission(
         event: uuid::Uuid::now_v7().to_string(),
         connector: caller.connector,
         client: caller.client.clone(),
-        project,
+        labels,
         idempotency_key: idempotency_key.transpose()?,
         target,
         text,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, extract::State, http::header::CONTENT_TYPE, middleware, response::IntoResponse};
 use serde_json::{Value, json};
 use utoipa::{OpenApi, PartialSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{Gateway, auth, chat, openai, problem, sessions};
+use crate::{bus::chat::Action, failure::Result};
 
 #[derive(OpenApi)]
 #[openapi(security(("token" = [])))]
@@ -17,11 +18,13 @@ fn all() -> OpenApiRouter<Arc<Gateway>> {
     OpenApiRouter::with_openapi(Base::openapi())
         .routes(routes!(health))
         .routes(routes!(describe))
+        .routes(routes!(metrics))
         .routes(routes!(chat::send))
         .routes(routes!(chat::get))
+        .routes(routes!(chat::trace))
         .routes(routes!(chat::cancel))
         .routes(routes!(sessions::list))
-        .routes(routes!(sessions::rename, sessions::delete))
+        .routes(routes!(sessions::change, sessions::delete))
         .routes(routes!(sessions::transcript))
         .routes(routes!(openai::complete))
         .routes(routes!(openai::models))
@@ -38,6 +41,16 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
 #[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Object)))]
 async fn health() -> Json<Value> {
     Json(json!({ "status": "ok" }))
+}
+
+/// Counts for Prometheus, of all people together
+#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
+async fn metrics(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<auth::Caller>,
+) -> Result<impl IntoResponse> {
+    let text: String = gateway.orchestrator.call(&caller.asks(Action::Metrics)).await?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
 /// This document

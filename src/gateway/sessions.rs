@@ -7,20 +7,12 @@ use axum::{
     extract::{Path, Query, State},
     http::StatusCode,
 };
-use serde::Deserialize;
-use utoipa::ToSchema;
 
 use super::{Gateway, auth::Caller, body::JsonBody};
 use crate::{
-    bus::chat::{Action, Page, Session, SessionList, SessionName, Transcript},
+    bus::chat::{Action, Page, Session, SessionChange, SessionList, Transcript},
     failure::Result,
 };
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Renaming {
-    name: SessionName,
-}
 
 /// List sessions
 #[utoipa::path(get, path = "/api/chat/sessions", params(Page), responses((status = OK, body = SessionList)))]
@@ -32,17 +24,17 @@ pub async fn list(
     gateway.orchestrator.call(&caller.asks(Action::ListSessions { page })).await.map(Json)
 }
 
-/// Name a session
-#[utoipa::path(patch, path = "/api/chat/sessions/{id}", request_body = Renaming,
+/// Name a session, or clear its untrusted mark
+#[utoipa::path(patch, path = "/api/chat/sessions/{id}", request_body = SessionChange,
     params(("id" = String, Path, description = "Its id or name.")), responses((status = OK, body = Session)),
 )]
-pub async fn rename(
+pub async fn change(
     State(gateway): State<Arc<Gateway>>,
     Extension(caller): Extension<Caller>,
     Path(session): Path<String>,
-    JsonBody(Renaming { name }): JsonBody<Renaming>,
+    JsonBody(change): JsonBody<SessionChange>,
 ) -> Result<Json<Session>> {
-    gateway.orchestrator.call(&caller.asks(Action::RenameSession { session, name })).await.map(Json)
+    gateway.orchestrator.call(&caller.asks(Action::ChangeSession { session, change })).await.map(Json)
 }
 
 /// Delete a session, and stop its running turns

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     event::{self, Event, MessageKind},
-    journal::{self, Outcome, Step},
+    journal::{self, Lane, Outcome, Step},
     sessions,
 };
 use crate::{
@@ -61,12 +61,15 @@ pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Ad
             }
         }
     };
+    if submission.labels.untrusted {
+        sessions::mark(db, &row.session, true)?;
+    }
     row.insert(db, &submission.event, MessageKind::Message, text)?;
     Ok(Admitted::New(Box::new(event::owned(db, owner, &submission.event)?)))
 }
 
 fn request_digest(submission: &Submission) -> [u8; 32] {
-    Sha256::digest(serde_json::to_vec(&(&submission.text, &submission.project, &submission.target)).unwrap_or_default())
+    Sha256::digest(serde_json::to_vec(&(&submission.text, &submission.labels, &submission.target)).unwrap_or_default())
         .into()
 }
 
@@ -108,9 +111,12 @@ fn import(db: &Connection, owner: &str, submission: &Submission, earlier: &[Said
             stop: Stop::Finished,
             card: String::new(),
             usage: Usage::default(),
+            warnings: Vec::new(),
         };
-        journal::write(db, seq, 0, 0, &[Step::Replied(told).into()])?;
-        journal::write_outcome(db, seq, &Outcome { status: Status::Completed, text: reply.clone() })?;
+        let lane =
+            Lane { steps: vec![Step::Admitted.into(), Step::Replied(told).into()], times: vec![Millis::now().0; 2] };
+        journal::write(db, seq, 0, 0, &lane)?;
+        journal::write_outcome(db, seq, &Outcome { status: Status::Completed, text: reply.clone() }, false, None)?;
     }
     Ok(row.session)
 }
@@ -126,11 +132,11 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn insert(&self, db: &Connection, id: &str, kind: MessageKind, message: &str) -> Result<i64> {
-        let Submission { connector, client, project, idempotency_key, .. } = self.submission;
+        let Submission { connector, client, labels, idempotency_key, .. } = self.submission;
         let mut insert = db.prepare_cached(
             "INSERT INTO events (id, session, owner, connector, kind, client, project, received_at, idempotency_key,
-                                 request, thread, instructions, message)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                 request, thread, instructions, message, workflow, task)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         Ok(insert.insert((
             id,
@@ -139,13 +145,15 @@ impl Row<'_> {
             connector.name(),
             kind.name(),
             client,
-            project.as_deref(),
+            labels.project.as_deref(),
             Millis::now(),
             self.request.and(idempotency_key.as_ref()),
             self.request,
             self.thread,
             self.instructions,
             message,
+            labels.workflow.map(|workflow| workflow.name()),
+            labels.task.as_deref(),
         ))?)
     }
 }

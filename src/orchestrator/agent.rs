@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Orchestrator,
+    Orchestrator, coding,
     context::{self, Budget, Fit},
-    event::Event,
+    critic, event,
     gate::Gate,
     history::History,
     journal::{self, Journal, Outcome, Step},
@@ -13,35 +13,21 @@ use super::{
     plan::{self, Next},
     profile::{self, Profile},
     protocols::Bundle,
+    scope::{Halt, Scope},
+    sessions,
     tools::remember,
     turns::Live,
 };
 use crate::{
     bus::{
-        chat::Update,
+        chat::{Status, Update},
         model::{Completion, Message, Stop},
+        protocol::{ActionFacts, Point},
+        verdict::Verdict,
     },
     failure::{Kind, Result},
     text,
 };
-
-/// What all the sessions of one turn run under.
-#[derive(Clone, Copy)]
-pub struct Scope<'a> {
-    pub orchestrator: &'a Orchestrator,
-    pub live: &'a Live,
-    pub bundle: &'a Bundle,
-}
-
-impl Scope<'_> {
-    /// One lane of the turn's journal, as far as it has got.
-    pub async fn journal(self, lane: i64) -> Result<Journal> {
-        let (store, event) = (self.orchestrator.store.clone(), self.live.event.clone());
-        let seq = event.seq;
-        let stored = store.run(move |db| journal::read_lane(db, seq, lane)).await?;
-        Ok(Journal::new(store, event, lane, stored))
-    }
-}
 
 /// Loads the protocols, and runs the turn under them.
 ///
@@ -51,22 +37,49 @@ pub async fn turn(
     live: &Live,
     journal: &mut Journal,
     past: &mut Option<History>,
-) -> Result<Option<Outcome>> {
-    let (bundle, history) = load(orchestrator, live.event.clone()).await?;
+) -> Result<Outcome, Halt> {
+    let (bundle, history) = load(orchestrator, live, journal, past.take()).await?;
     journal.note(Step::Protocols(bundle.ids()));
-    let scope = Scope { orchestrator, live, bundle: &bundle };
-    run(scope, &profile::ORCHESTRATOR, &live.event.message, past.insert(history), journal).await
+    let (scope, past) = (Scope { orchestrator, live, bundle: &bundle, assignment: None }, past.insert(history));
+    let used = journal.worked_since(0);
+    let work = async {
+        match admit(scope, journal).await? {
+            Some(refusal) => Ok(refusal),
+            None => run(scope, &profile::ORCHESTRATOR, &live.event.message, past, journal).await,
+        }
+    };
+    scope.in_time(used, work).await
 }
 
-/// Runs a session from wherever its journal stands to its outcome, or to None if it parks. It may be dropped at any
-/// await.
+/// Gives the outcome of a turn whose message the protocols do not let in.
+async fn admit(scope: Scope<'_>, journal: &mut Journal) -> Result<Option<Outcome>, Halt> {
+    let mut message = ActionFacts { at: Some(Point::Admission), ..ActionFacts::default() };
+    if scope.bundle.watches(&message) {
+        let event = scope.live.event.clone();
+        message.text = scope.orchestrator.store.run(move |db| event::all_text(db, &event)).await?;
+        let critique = critic::clear(scope, journal, "message", &message, None).await?;
+        if !critique.passes() {
+            let status = if critique.demands.is_empty() { Status::Blocked } else { Status::Rejected };
+            return Ok(Some(Outcome {
+                status,
+                text: format!("The message is not taken: {}.", critique.judgement.reasons()),
+            }));
+        }
+    }
+    if !journal::is_admitted(journal.steps()) {
+        journal.note(Step::Admitted);
+    }
+    Ok(None)
+}
+
+/// Runs a session from wherever its journal stands to its outcome. It may be dropped at any await.
 pub async fn run(
     scope: Scope<'_>,
     profile: &'static Profile,
     message: &str,
     past: &History,
     journal: &mut Journal,
-) -> Result<Option<Outcome>> {
+) -> Result<Outcome, Halt> {
     let house_rules =
         if profile.speaks { profile::house_rules(&scope.orchestrator.instructions_file)? } else { String::new() };
     let (model, compactor) = (Model::new(scope, profile, &house_rules)?, Model::new(scope, &profile::COMPACTION, "")?);
@@ -75,32 +88,88 @@ pub async fn run(
         tools: if model.takes_tools { profile.tools(&scope.live.event) } else { Vec::new() },
         speaks: profile.speaks,
     };
-    let max_steps = scope.bundle.step_limit(profile.max_steps);
+    let max_steps = profile.max_steps.min(scope.limits().steps);
     loop {
+        if profile.speaks {
+            hold_if_needed(scope, journal);
+        }
         match plan::next(journal.steps(), max_steps, !profile.speaks) {
             Next::AskModel => ask(&model, &compactor, message, past, scope.live, journal).await?,
             Next::Call { call, effect } => gate.pass(&call, effect, journal).await?,
             Next::Nudge => journal.note(Step::Nudged),
-            Next::Park => return Ok(None),
-            Next::End(outcome) => return Ok(Some(outcome)),
+            Next::Reply { text, place } if profile.speaks && scope.live.is_held() => {
+                if let Some(outcome) = release(scope, journal, text, place).await? {
+                    return Ok(outcome);
+                }
+            }
+            Next::Reply { text, .. } => return Ok(Outcome { status: Status::Completed, text }),
+            Next::End(outcome) => return Ok(outcome),
         }
     }
 }
 
-async fn load(orchestrator: &Orchestrator, event: Arc<Event>) -> Result<(Bundle, History)> {
+/// A reply streams only if no clause could refuse it.
+fn hold_if_needed(scope: Scope<'_>, journal: &mut Journal) {
+    let reply = ActionFacts { at: Some(Point::Reply), ..ActionFacts::default() };
+    if !journal::is_held(journal.steps())
+        && scope.bundle.watches(&reply)
+        && scope.bundle.may_bind(&scope.event_facts(), &reply)
+    {
+        journal.note(Step::Held);
+    }
+    if journal::is_held(journal.steps()) {
+        scope.live.hold();
+    }
+}
+
+/// Has a held reply judged. Gives None if it is sent back.
+async fn release(scope: Scope<'_>, journal: &mut Journal, text: String, place: usize) -> Result<Option<Outcome>, Halt> {
+    let reply = ActionFacts {
+        at: Some(Point::Reply),
+        text,
+        called: journal::called(journal.steps()),
+        ..coding::changes(journal.steps())
+    };
+    let critique = critic::clear(scope, journal, &place.to_string(), &reply, None).await?;
+    Ok(match critique.judgement.verdict {
+        Verdict::Accept | Verdict::Ask => {
+            scope.live.release(reply.text.clone());
+            Some(Outcome { status: Status::Completed, text: reply.text })
+        }
+        Verdict::Revise => None,
+        Verdict::Reject => Some(Outcome { status: Status::Rejected, text: plan::withheld(&critique) }),
+    })
+}
+
+async fn load(
+    orchestrator: &Orchestrator,
+    live: &Live,
+    journal: &Journal,
+    past: Option<History>,
+) -> Result<(Bundle, History)> {
+    let (event, entered) = (live.event.clone(), journal::workflows(journal.steps()));
     let remembered = orchestrator.recent.take(&event.session);
     let loaded = orchestrator.store.run(move |db| {
-        let bundle = Bundle::load(db, &event)?;
+        let bundle = Bundle::load(db, &event, entered)?;
         let mut previous = db.prepare_cached("SELECT max(seq) FROM events WHERE session = ? AND seq < ?")?;
-        let history =
-            match (previous.query_row((&event.session, event.seq), |row| row.get::<_, Option<i64>>(0))?, remembered) {
-                (None, _) => History::default(),
-                (Some(previous), Some((last, history))) if previous == last => history,
-                _ => History::load(db, &event)?,
-            };
-        Ok((bundle, history))
+        let history = match (
+            past,
+            previous.query_row((&event.session, event.seq), |row| row.get::<_, Option<i64>>(0))?,
+            remembered,
+        ) {
+            (Some(past), ..) => past,
+            (_, None, _) => History::default(),
+            (_, Some(previous), Some((last, history))) if previous == last => history,
+            _ => History::load(db, &event)?,
+        };
+        Ok((bundle, history, sessions::is_untrusted(db, &event.session)?))
     });
-    loaded.await
+    let (bundle, history, untrusted) = loaded.await?;
+    if untrusted {
+        live.set_untrusted();
+        orchestrator.consents.mark(&live.event.owner, &live.event.session, true).await?;
+    }
+    Ok((bundle, history))
 }
 
 /// One model call: for the next reply if the history fits, and otherwise for a summary.
@@ -123,12 +192,13 @@ async fn ask(
         Budget { messages: model.room, compaction: compactor.room.saturating_sub(128), refused: refused.min() };
     let history = past.clone().with_turn(*seq, message, journal.steps(), None);
     let (step, bytes) = match context::fit(&history, *seq, message, budget)? {
-        Fit::Send { messages, bytes } => (model.ask(messages, live).await.map(Step::Replied), bytes),
+        Fit::Send { messages, bytes } => (model.ask(messages).await.map(Step::Replied), bytes),
         Fit::Compact { text, through, max_summary, bytes } => {
             live.show(Update::Compacting);
             let request = format!("{text}Write the notes now, in at most {} words.", (max_summary / 8).clamp(10, 2000));
-            let completion = compactor.ask(vec![Arc::new(Message::User(request))], live).await;
+            let completion = compactor.ask(vec![Arc::new(Message::User(request))]).await;
             let step = completion.and_then(|completion| {
+                completion.warnings.iter().for_each(|warning| journal.note(Step::Warned(warning.clone())));
                 Ok(Step::Compacted { summary: summary(&completion, max_summary)?, through, usage: completion.usage })
             });
             (step.map_err(|failure| failure.during("cannot compact the conversation")), bytes.min(text.len()))

@@ -11,13 +11,11 @@ use super::{
 };
 use crate::{
     bus::model::{Message, ToolResult},
+    config::models::BYTES_PER_TOKEN,
     failure::{Kind, Result},
     text,
 };
 
-/// No tokenizer is at hand for every model. English has about 4 bytes a token and code about 3, so this errs on the
-/// safe side; a provider that still finds a request too long makes the turn compact further.
-pub const BYTES_PER_TOKEN: usize = 3;
 /// With less room than this beside the person's message, nothing useful can be kept.
 const MIN_ROOM: usize = 512;
 /// Of a command's output or a diff, this much is shown unasked.
@@ -207,14 +205,14 @@ mod tests {
             let budget = Budget { messages, compaction, refused };
             let mut past = History::default();
             for (event, (length, rounds, interrupted)) in (1..).zip(turns) {
-                let (message, mut steps) = ("é".repeat(length), Vec::new());
+                let (message, mut steps) = ("é".repeat(length), vec![Arc::new(Step::Admitted)]);
                 for results in &rounds {
                     settle(&past, event, &message, &mut steps, budget);
                     steps.push(replied(results.iter().map(|_| Part::Call(call("{}"))).collect()).into());
                     steps.extend(results.iter().map(|&length| result(&"🦀".repeat(length)).into()));
                 }
                 if interrupted {
-                    steps.pop();
+                    steps.pop_if(|step| !matches!(**step, Step::Admitted));
                 } else {
                     settle(&past, event, &message, &mut steps, budget);
                     steps.push(replied(Reply::of_text("ß".repeat(length * 3)).parts).into());

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::{event::Event, turns::Live};
+use super::{
+    event::Event,
+    journal::{Step, Wait},
+    turns::Live,
+};
 use crate::{
     bus::{
         Service,
@@ -36,8 +40,8 @@ fn in_draft(event: &Event, work: Work) -> Result<Request> {
 }
 
 impl Effects {
-    pub async fn new(bus: &zbus::Connection) -> zbus::Result<Self> {
-        Ok(Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints: Hints::listen(bus).await? })
+    pub fn new(bus: &zbus::Connection, hints: Hints) -> Self {
+        Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints }
     }
 
     /// The broker's ledger makes each request safe to repeat. A command's prompts and notices go to the person.
@@ -57,6 +61,7 @@ impl Effects {
                     Ok(Frame::Update(Update::Notice(text))) => {
                         live.show(chat::Update::Progress { stage: "tool".into(), text })
                     }
+                    Ok(Frame::Update(Update::Decided(decision))) => live.note(Step::Decided(decision)),
                     Ok(Frame::Update(_)) => {}
                     Ok(Frame::End(outcome)) => break Ok(outcome),
                     Err(broken) => break Err(broken),
@@ -101,7 +106,7 @@ impl Effects {
     }
 
     /// Resolves when the effect no longer waits for its owner. Meanwhile it holds no channel.
-    pub async fn answered(&self, event: &Event, effect: &str, approval: &str) -> Result<()> {
+    pub async fn answered(&self, event: &Event, Wait { effect, approval, .. }: &Wait) -> Result<()> {
         let waits = request(event, Action::Waits { effect: effect.into() });
         let answered = || async { Ok((!self.sandbox.call_repeatable::<bool>(&waits).await?).then_some(())) };
         self.hints.until(approval, answered).await

@@ -2,16 +2,20 @@
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Outcome};
 use crate::{
-    bus::chat::Turn,
+    bus::{
+        chat::{Connector, Turn},
+        protocol::Workflow,
+        verdict::Receipt,
+    },
     failure::{Kind, Result},
-    store::{Millis, Word},
+    store::{Json, Millis, Word},
 };
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MessageKind {
     Message,
@@ -37,10 +41,13 @@ pub struct Event {
     pub id: String,
     pub session: String,
     pub owner: String,
-    pub connector: String,
+    pub connector: Connector,
     pub kind: String,
     pub client: Option<String>,
     pub project: Option<String>,
+    /// The one that the caller named.
+    pub workflow: Option<Workflow>,
+    pub task: Option<String>,
     pub received_at: Timestamp,
     /// The digest of a caller-kept conversation, up to and with this message.
     pub thread: Option<[u8; 32]>,
@@ -48,6 +55,7 @@ pub struct Event {
     pub instructions: String,
     pub message: String,
     pub outcome: Option<Outcome>,
+    pub receipt: Option<Receipt>,
 }
 
 /// A query for events, to be read by [`Event::from_row`].
@@ -55,7 +63,7 @@ macro_rules! select_events {
     ($rest:literal) => {
         concat!(
             "SELECT seq, id, session, owner, connector, kind, client, project, received_at, thread, instructions, message,
-                    status, outcome FROM events ",
+                    status, outcome, workflow, task, receipt FROM events ",
             $rest
         )
     };
@@ -69,7 +77,7 @@ impl Event {
             id,
             session,
             owner,
-            connector,
+            Word(connector),
             kind,
             client,
             project,
@@ -93,6 +101,9 @@ impl Event {
             instructions,
             message,
             outcome,
+            workflow: row.get::<_, Option<_>>(14)?.map(|Word(workflow)| workflow),
+            task: row.get(15)?,
+            receipt: row.get::<_, Option<_>>(16)?.map(|Json(receipt)| receipt),
         })
     }
 }
@@ -117,8 +128,19 @@ pub fn running(db: &Connection) -> Result<Vec<Event>> {
     Ok(query.query_map([], Event::from_row)?.collect::<Result<_, _>>()?)
 }
 
+/// All the text that comes in with an event: also its caller's instructions, and a past that its caller told.
+pub fn all_text(db: &Connection, event: &Event) -> Result<String> {
+    let mut told = db.prepare_cached(
+        "SELECT message || char(10, 10) || outcome FROM events WHERE session = ?1 AND kind = 'imported'
+           AND NOT EXISTS (SELECT 1 FROM events WHERE session = ?1 AND admitted) ORDER BY seq",
+    )?;
+    let told = told.query_map([&event.session], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
+    let parts = [&event.instructions].into_iter().chain(&told).chain([&event.message]);
+    Ok(parts.map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
+}
+
 /// A turn as it stands on disk.
 pub fn stored_turn(db: &Connection, owner: &str, id: &str) -> Result<Turn> {
     let event = owned(db, owner, id)?;
-    Ok(journal::turn(&event, &journal::read(db, event.seq)?, event.outcome.clone()))
+    Ok(journal::turn(&event, &journal::read(db, event.seq)?, event.outcome.clone(), event.receipt.clone()))
 }

@@ -1,17 +1,21 @@
 //! The one gate between a model's call and anything being done.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 
 use super::{
-    agent::Scope,
+    critic,
     event::Event,
     journal::{self, Journal, Step},
-    tools::{Action, Performed, Tool},
+    scope::{Halt, Scope},
+    tools::{self, Action, Performed, SUBMIT, Tool},
 };
 use crate::{
     bus::{
         chat::Update,
         model::{Call, ToolResult},
+        protocol::{ActionFacts, Point, Yield},
         work::Work,
     },
     failure::{Kind, Result},
@@ -35,6 +39,8 @@ pub struct Permit<'a> {
     /// Where in the journal the call was let through.
     pub lane: i64,
     pub place: usize,
+    /// The time that it has had, before a wait or a restart.
+    pub used: Duration,
     /// An earlier call of the same reply has failed.
     pub follows_a_failure: bool,
 }
@@ -54,9 +60,13 @@ impl<'a> Permit<'a> {
         self.effect.clone()
     }
 
-    /// Has the sandbox broker work in the draft of the event's session.
     pub async fn work<T: DeserializeOwned>(&self, work: Work) -> Result<T> {
-        self.scope.orchestrator.effects.work(self.scope.live, work).await
+        self.scope.work(work).await
+    }
+
+    /// For the receipt.
+    pub fn has_read(&self, source: String) {
+        self.scope.live.note(Step::Read(source));
     }
 
     /// For a worker, whose sessions run under the same protocols and pass this same gate.
@@ -65,59 +75,45 @@ impl<'a> Permit<'a> {
     }
 }
 
+/// A call that may be performed.
+struct Cleared {
+    action: Box<dyn Action>,
+    facts: ActionFacts,
+    is_approved: bool,
+}
+
 impl Gate<'_> {
-    /// Journals a result for `call`, or that it is parked. A refusal is a result too: the model reads it and may try
-    /// something else.
-    pub async fn pass(&self, call: &Call, resumed: Option<String>, journal: &mut Journal) -> Result<()> {
-        let (Scope { orchestrator, live, .. }, checked) = (self.scope, self.check(call));
-        let name = text::one_line(&call.name, 64);
-        match (&checked, self.speaks) {
+    /// Journals a result for `call`. A refusal is a result too: the model reads it and may try something else.
+    pub async fn pass(&self, call: &Call, resumed: Option<String>, journal: &mut Journal) -> Result<(), Halt> {
+        let Scope { orchestrator, live, .. } = self.scope;
+        let (place, follows_a_failure) =
+            journal::rounds(journal.steps()).last().map_or_else(Default::default, |round| {
+                (
+                    format!("{}.{}", round.place, round.results.len()),
+                    round.results.iter().any(|(_, result)| result.failed),
+                )
+            });
+        let cleared = self.clear(call, &place, journal).await?;
+        // A name that is no tool's is the model's own text, which stays out of the log and the stream.
+        let (tool, is_refused) = (tools::name_of(call), cleared.is_err());
+        match (&cleared, self.speaks) {
             _ if resumed.is_some() => {}
-            (_, true) => live.show(Update::Tool { name }),
-            (Ok(action), false) => live.show(Update::Progress {
-                stage: "tool".into(),
-                text: text::one_line(&format!("{name} {}", action.subject()), 160),
-            }),
+            (_, true) => live.show(Update::Tool { name: tool.into() }),
+            (Ok(cleared), false) => self.show(&format!("{tool} {}", cleared.action.subject())),
             (Err(_), false) => {}
         }
-        // A name that is no tool's is the model's own text, which stays out of the log.
-        let tool = checked.is_ok().then_some(&*call.name);
-        let outcome = match checked {
-            Ok(action) => {
+        let outcome = match cleared {
+            Ok(cleared) => {
                 let effect = resumed.clone().unwrap_or_else(|| journal.next_effect());
                 if resumed.is_none() {
                     journal.commit(Step::Calling { effect: effect.clone() }).await?;
                 }
-                let place =
+                let begun =
                     journal.steps().iter().rposition(|step| matches!(**step, Step::Calling { .. })).unwrap_or(0);
-                let follows_a_failure = journal::rounds(journal.steps())
-                    .last()
-                    .is_some_and(|round| round.results.iter().any(|(_, result)| result.failed));
-                match action
-                    .perform(Permit {
-                        scope: self.scope,
-                        effect: effect.clone(),
-                        lane: journal.lane,
-                        place,
-                        follows_a_failure,
-                    })
-                    .await
-                {
-                    Ok(Performed::Parked { approval, effect }) => {
-                        return journal.commit(Step::Parked { approval, effect }).await;
-                    }
-                    Ok(Performed::Done(content)) => Ok(content),
-                    Ok(Performed::Recorded(step, content)) => {
-                        journal.note(*step);
-                        Ok(content)
-                    }
-                    Err(failure) => {
-                        if failure.kind == Kind::Unavailable {
-                            orchestrator.effects.abandon(&live.event, effect);
-                        }
-                        Err(failure.message)
-                    }
-                }
+                let used = journal.worked_since(begun);
+                let permit =
+                    Permit { scope: self.scope, effect, lane: journal.lane, place: begun, used, follows_a_failure };
+                self.perform(cleared, permit, &place, journal).await?
             }
             Err(refusal) => {
                 // It was let through before, and the protocols have changed since.
@@ -126,36 +122,106 @@ impl Gate<'_> {
             }
         };
         let failed = outcome.is_err();
-        if let Some(tool) = tool {
+        orchestrator.metrics.tool_called(
+            tool,
+            if is_refused {
+                "refused"
+            } else if failed {
+                "failed"
+            } else {
+                "done"
+            },
+        );
+        if !is_refused {
             tracing::info!(target: log::ROUTINE, message_id = log::TOOL_CALLED, sim_one_event = live.event.id, tool, failed, "called {tool}");
         }
         if let (Err(error), false) = (&outcome, self.speaks) {
-            live.show(Update::Progress { stage: "tool".into(), text: text::one_line(error, 160) });
+            self.show(error);
         }
         let content = outcome.unwrap_or_else(|error| format!("Error: {error}"));
-        journal.commit(Step::Result(ToolResult { content, failed })).await
+        Ok(journal.commit(Step::Result(ToolResult { content, failed })).await?)
     }
 
-    fn check(&self, call: &Call) -> Result<Box<dyn Action>, String> {
+    fn show(&self, progress: &str) {
+        // The critic's findings may quote what it refuses.
+        if self.tools.iter().any(|tool| tool.name != SUBMIT) {
+            self.scope.live.show(Update::Progress { stage: "tool".into(), text: text::one_line(progress, 160) });
+        }
+    }
+
+    /// Attached to this profile, arguments valid, protocols allow.
+    async fn clear(&self, call: &Call, place: &str, journal: &mut Journal) -> Result<Result<Cleared, String>, Halt> {
+        let (scope, bundle) = (self.scope, self.scope.bundle);
         let Some(tool) = self.tools.iter().find(|tool| tool.name == call.name) else {
-            let allowed =
-                self.tools.iter().map(|tool| tool.name).filter(|name| self.scope.bundle.denies(name).is_none());
-            let allowed: Vec<_> = allowed.collect();
-            return Err(format!(
+            let allowed: Vec<_> =
+                self.tools.iter().filter(|tool| tool.is_offered(scope)).map(|tool| tool.name).collect();
+            return Ok(Err(format!(
                 "you have no tool {:?}. Your tools: [{}]",
                 text::head(&call.name, 64),
                 allowed.join(", ")
-            ));
+            )));
         };
         if call.cut_off {
-            return Err("the arguments were cut off by the output limit. Make the call again, shorter".into());
+            return Ok(Err("the arguments were cut off by the output limit. Make the call again, shorter".into()));
         }
-        let action = tool.parse(&call.arguments)?;
-        let bundle = self.scope.bundle;
-        match (bundle.denies(tool.name), action.worker().and_then(|worker| bundle.denies_worker(worker))) {
-            (Some(protocol), _) => Err(format!("the protocol `{protocol}` forbids this tool")),
-            (_, Some(protocol)) => Err(format!("the protocol `{protocol}` forbids this worker")),
-            (None, None) => Ok(action),
+        let (action, mut facts) = match tool.parse(&call.arguments, scope.worker()) {
+            Ok(parsed) => parsed,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        if let Some(workflow) = action.workflow().filter(|workflow| !bundle.workflows.contains(workflow)) {
+            journal.note(Step::Entered(workflow));
+            return Err(Halt::Reload);
         }
+        // A session must be able to end, and what it submits is judged as a result.
+        if tool.name == SUBMIT || (action.is_judged_as_a_result() && tool.is_offered(scope)) {
+            return Ok(Ok(Cleared { action, facts, is_approved: false }));
+        }
+        facts.called = journal::called(journal.steps());
+        let critique = critic::clear(scope, journal, place, &facts, None).await?;
+        Ok(if critique.passes() {
+            Ok(Cleared { action, facts, is_approved: critique.is_approved })
+        } else {
+            Err(critique.findings())
+        })
+    }
+
+    async fn perform(
+        &self,
+        cleared: Cleared,
+        permit: Permit<'_>,
+        place: &str,
+        journal: &mut Journal,
+    ) -> Result<Result<String, String>, Halt> {
+        let (scope, effect, Cleared { action, facts, is_approved }) = (self.scope, permit.effect(), cleared);
+        let performed = action.perform(permit).await;
+        scope.live.take_notes().into_iter().for_each(|step| journal.note(step));
+        let mut outcome = match performed {
+            Ok(Performed::Parked(wait)) => return Err(Halt::Parked(wait)),
+            Ok(Performed::Done(content)) => Ok(content),
+            Ok(Performed::Recorded(step, content)) => {
+                journal.note(*step);
+                Ok(content)
+            }
+            Err(failure) => {
+                if failure.kind == Kind::Unavailable {
+                    scope.orchestrator.effects.abandon(&scope.live.event, effect);
+                }
+                Err(failure.message)
+            }
+        };
+        let mut output = ActionFacts { at: Some(Point::Result), kind: Yield::Output, ..facts };
+        if scope.bundle.watches(&output) {
+            // An error can quote a file too.
+            output.text = outcome.clone().unwrap_or_else(|error| error);
+            let critique = critic::clear(scope, journal, place, &output, None).await?;
+            if !critique.passes() {
+                outcome = Err(format!("it ran, and its result is withheld: {}", critique.judgement.reasons()));
+            }
+        }
+        if is_approved {
+            let fault = outcome.is_err().then(|| "it gave no result".into());
+            critic::conclude(scope, journal, format!("the approved call of {}", output.tool), fault);
+        }
+        Ok(outcome)
     }
 }

@@ -20,6 +20,8 @@ use crate::{
 const NO_RESULT: &str = "The turn was interrupted, and this call has no result. Whether it took effect is unknown.";
 const PARKED: &str = "This call waits for the person's approval, and goes on by itself when they answer.";
 const NUDGE: &str = "Only tool calls count here. Do what is left with your tools, and then call submit.";
+const SENT_BACK: &str = "This is from the program, not the person, who has not seen that reply. Do what is missing, and \
+                         write the whole reply again, without mention of this. The reason: ";
 /// What a provider adds to each message, call and result.
 pub const OVERHEAD_BYTES: usize = 16;
 
@@ -71,6 +73,9 @@ impl History {
 
     /// This history and one more turn, which is still running unless `ended` is given.
     pub fn with_turn(mut self, event: i64, message: &str, steps: &[Arc<Step>], ended: Option<Status>) -> Self {
+        if ended.is_some() && !journal::is_admitted(steps) {
+            return self;
+        }
         let through = last_compaction(steps).map(|(summary, through)| {
             self.summary = Some(summary.into());
             self.entries.retain(|entry| entry.at > through);
@@ -85,9 +90,19 @@ impl History {
         };
         add(-1, &|| (Message::User(message.into()), Vec::new()));
         for round in journal::rounds(steps).iter().filter(|round| round.completion.stop != Stop::Filtered) {
+            // A reply that the person never got was never said.
+            let is_final = round.completion.reply.calls().next().is_none();
+            if is_final && ended.is_some_and(|status| status != Status::Completed || round.sent_back.is_some()) {
+                continue;
+            }
             add(round.place as i64, &|| {
                 (round_message(round, ended), round.results.iter().map(|(place, _)| *place).collect())
             });
+            if let Some(critique) = round.sent_back {
+                add(round.place as i64 + 1, &|| {
+                    (Message::User(format!("{SENT_BACK}{}", critique.findings())), Vec::new())
+                });
+            }
             if matches!(steps.get(round.place + 1).map(|step| &**step), Some(Step::Nudged)) {
                 add(round.place as i64 + 1, &|| (Message::User(NUDGE.into()), Vec::new()));
             }

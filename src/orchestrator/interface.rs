@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use zbus::{fdo::Result, message::Header};
 
-use super::{Orchestrator, profile, protocols};
+use super::{
+    Orchestrator, profile,
+    protocols::{file, store},
+};
 use crate::{
     bus::{
         access::Access,
         channel,
-        interfaces::{ProtocolRecord, Report},
+        interfaces::{ProtocolChange, ProtocolRecord, Report},
     },
     config::document::Document,
+    failure::Kind,
 };
 
 pub struct Interface {
@@ -23,9 +27,9 @@ pub struct Interface {
 impl Interface {
     async fn status(&self, #[zbus(header)] call: Header<'_>) -> Result<Report> {
         self.access.check(&call).await?;
-        let Orchestrator { store, turns, instructions_file, .. } = &*self.orchestrator;
+        let Orchestrator { store: database, turns, instructions_file, .. } = &*self.orchestrator;
         let problems = [
-            store.run(protocols::check).await.err().map(|failure| failure.during("cannot load the protocols")),
+            database.run(store::check).await.err().map(|failure| failure.during("cannot load the protocols")),
             profile::house_rules(instructions_file).err(),
             turns.trouble(),
         ];
@@ -38,18 +42,52 @@ impl Interface {
         Ok(channel::open(self.orchestrator.clone())?)
     }
 
-    async fn add_protocol(&self, #[zbus(header)] call: Header<'_>, file: String, text: String) -> Result<String> {
-        self.access.check(&call).await?;
-        Ok(self.orchestrator.store.run(move |db| protocols::add(db, &Document { file: &file, text: &text })).await?)
+    async fn add_protocol(
+        &self,
+        #[zbus(header)] call: Header<'_>,
+        file: String,
+        text: String,
+    ) -> Result<(ProtocolRecord, u32)> {
+        let person = self.access.person(&call).await?;
+        // Off the thread that runs turns, and off the database's.
+        let checked = tokio::task::spawn_blocking(move || {
+            file::read(&Document { file: &file, text: &text }, false).map(|checked| (checked, text))
+        });
+        let (checked, text) = checked.await.map_err(|error| Kind::Failed.because(error))??;
+        Ok(self
+            .orchestrator
+            .store
+            .run(move |db| Ok((store::add(db, &checked, &text, &person.name)?, checked.examples)))
+            .await?)
     }
 
     async fn list_protocols(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<ProtocolRecord>> {
         self.access.check(&call).await?;
-        Ok(self.orchestrator.store.run(protocols::list).await?)
+        Ok(self.orchestrator.store.run(store::list).await?)
+    }
+
+    async fn show_protocol(
+        &self,
+        #[zbus(header)] call: Header<'_>,
+        id: String,
+    ) -> Result<(Vec<ProtocolRecord>, Vec<ProtocolChange>)> {
+        self.access.check(&call).await?;
+        Ok(self.orchestrator.store.run(move |db| store::show(db, &id)).await?)
+    }
+
+    async fn enable_protocol(&self, #[zbus(header)] call: Header<'_>, id: String, enabled: bool) -> Result<()> {
+        let person = self.access.person(&call).await?;
+        Ok(self.orchestrator.store.run(move |db| store::enable(db, &id, enabled, &person.name)).await?)
     }
 
     async fn remove_protocol(&self, #[zbus(header)] call: Header<'_>, id: String) -> Result<()> {
+        let person = self.access.person(&call).await?;
+        Ok(self.orchestrator.store.run(move |db| store::remove(db, &id, &person.name)).await?)
+    }
+
+    async fn explain_protocols(&self, #[zbus(header)] call: Header<'_>, case: &str) -> Result<String> {
         self.access.check(&call).await?;
-        Ok(self.orchestrator.store.run(move |db| protocols::remove(db, &id)).await?)
+        let case = serde_json::from_str(case).map_err(|error| Kind::Invalid.because(error))?;
+        Ok(serde_json::json!(self.orchestrator.store.run(move |db| store::explain(db, case)).await?).to_string())
     }
 }

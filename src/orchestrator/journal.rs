@@ -1,15 +1,25 @@
 //! The turn journal: the one record of what a turn has done, from which it resumes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use rusqlite::Connection;
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::{admission, coding::stages::Stage, event::Event, sessions, tools::remember::Remember};
+use super::{
+    admission,
+    coding::stages::Stage,
+    critic::Critique,
+    event::Event,
+    receipt, sessions,
+    tools::{SUBMIT, remember::Remember},
+};
 use crate::{
     bus::{
         chat::{Status, Task, Turn, Usage},
         model::{Completion, Stop, ToolResult},
+        protocol::{Point, Workflow},
+        verdict::{Decision, Receipt, Verdict},
     },
     failure::Result,
     store::{Json, Store},
@@ -22,22 +32,45 @@ pub enum Step {
     Resumed {
         worked: u32,
     },
+    /// The first step of every lane but the turn's own.
+    Opened {
+        parent: i64,
+        title: String,
+    },
     /// The message that starts a child session.
     Briefed(String),
     /// The ids of the protocols that govern the steps from here on.
     Protocols(Vec<String>),
+    /// They let the message in.
+    Admitted,
+    /// From here on, this workflow's protocols apply too.
+    Entered(Workflow),
+    /// From here on, no words of a model reach the person unjudged.
+    Held,
     Replied(Completion),
+    Judged(Box<Critique>),
     /// The gate let the next unanswered call through, under this effect id.
     Calling {
         effect: String,
     },
-    /// That call waits for this request of the approval broker.
-    Parked {
-        approval: String,
-        effect: String,
-    },
-    /// The request has its answer, and the call is to be made again.
+    /// The turn waits for its owner.
+    Parked(Wait),
+    /// The request has its answer, and the step that waited is to be taken again.
     Woken,
+    Decided(Decision),
+    /// The critic let the owner be asked for this commit, of a landing or for a branch.
+    Cleared {
+        commit: String,
+        paths: Vec<String>,
+        was_asked: bool,
+    },
+    /// For the receipt: paths, a branch, a source, and a budget's warning.
+    Landed(Vec<String>),
+    Committed(String),
+    Read(String),
+    Warned(String),
+    /// This source made the session untrusted.
+    Marked(String),
     /// The result of the next unanswered call.
     Result(ToolResult),
     /// A child session replied without a result, and is told to give one.
@@ -46,9 +79,14 @@ pub enum Step {
     Submitted(serde_json::Value),
     Remembered(Remember),
     Delegated(Task),
-    /// In a task's lane: a checkpoint, and what a child session used.
+    /// In a task's lane: a checkpoint.
     Stage(Stage),
-    Spent(Usage),
+    /// What a child session has used and called so far.
+    Spent {
+        lane: i64,
+        usage: Usage,
+        called: Vec<String>,
+    },
     /// The provider found a request with this many bytes of history too long.
     Overflowed {
         bytes: usize,
@@ -59,6 +97,24 @@ pub enum Step {
         through: Position,
         usage: Usage,
     },
+    /// The turn's last step, with why there is no reply if there is none.
+    Ended(String),
+}
+
+/// A request of the approval broker's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub approval: String,
+    pub effect: String,
+    /// The orchestrator asked. Otherwise the sandbox broker did.
+    pub is_step: bool,
+}
+
+/// Steps, and the time of each.
+#[derive(Clone, Default)]
+pub struct Lane {
+    pub steps: Vec<Arc<Step>>,
+    pub times: Vec<Timestamp>,
 }
 
 /// A place in a session. An event's message is at step -1.
@@ -75,9 +131,34 @@ pub struct Outcome {
     pub text: String,
 }
 
-/// The request that a turn without an outcome is parked on, and the effect that it is for.
-pub fn parked_on(steps: &[Arc<Step>]) -> Option<(&str, &str)> {
-    if let Step::Parked { approval, effect } = &**steps.last()? { Some((approval, effect)) } else { None }
+/// The request that a turn without an outcome is parked on.
+pub fn parked_on(steps: &[Arc<Step>]) -> Option<&Wait> {
+    if let Step::Parked(wait) = &**steps.last()? { Some(wait) } else { None }
+}
+
+pub fn is_admitted(steps: &[Arc<Step>]) -> bool {
+    steps.iter().any(|step| matches!(**step, Step::Admitted))
+}
+
+pub fn is_held(steps: &[Arc<Step>]) -> bool {
+    steps.iter().any(|step| matches!(**step, Step::Held))
+}
+
+pub fn workflows(steps: &[Arc<Step>]) -> Vec<Workflow> {
+    steps.iter().filter_map(|step| if let Step::Entered(workflow) = **step { Some(workflow) } else { None }).collect()
+}
+
+/// The tool of each call of this lane that ran without an error.
+pub fn calls(steps: &[Arc<Step>]) -> impl Iterator<Item = &str> {
+    let calls = rounds(steps).into_iter().flat_map(|round| round.completion.reply.calls().zip(round.results));
+    calls.filter(|(call, (_, result))| !result.failed && call.name != SUBMIT).map(|(call, _)| &*call.name)
+}
+
+/// Those tools and its child sessions', each once.
+pub fn called(steps: &[Arc<Step>]) -> Vec<String> {
+    let below = steps.iter().flat_map(|step| if let Step::Spent { called, .. } = &**step { &called[..] } else { &[] });
+    let tools: std::collections::BTreeSet<_> = calls(steps).chain(below.map(String::as_str)).collect();
+    tools.into_iter().map(Into::into).collect()
 }
 
 pub fn tasks(steps: &[Arc<Step>]) -> impl Iterator<Item = &Task> {
@@ -85,14 +166,15 @@ pub fn tasks(steps: &[Arc<Step>]) -> impl Iterator<Item = &Task> {
 }
 
 pub fn usage(steps: &[Arc<Step>]) -> Usage {
-    let usages = steps.iter().filter_map(|step| match &**step {
+    let mut children = BTreeMap::new();
+    let own = steps.iter().filter_map(|step| match &**step {
         Step::Replied(Completion { usage, .. })
         | Step::Compacted { usage, .. }
-        | Step::Delegated(Task { usage, .. })
-        | Step::Spent(usage) => Some(*usage),
+        | Step::Delegated(Task { usage, .. }) => Some(*usage),
+        Step::Spent { lane, usage, .. } => children.insert(lane, *usage).and(None),
         _ => None,
     });
-    usages.sum()
+    [own.sum()].into_iter().chain(children.into_values()).sum()
 }
 
 /// The effect of a call that the gate let through, and that has no result.
@@ -104,7 +186,7 @@ pub fn open_effect(steps: &[Arc<Step>]) -> Option<String> {
 /// The outcome of a turn that has ended, or where one that has not stands.
 pub fn standing(steps: &[Arc<Step>], outcome: Option<Outcome>) -> Outcome {
     outcome.unwrap_or_else(|| match parked_on(steps) {
-        Some((id, _)) => Outcome {
+        Some(Wait { approval: id, .. }) => Outcome {
             status: Status::AwaitingApproval,
             text: format!("This waits for your approval: see `sim-one approval show {id}`."),
         },
@@ -117,13 +199,22 @@ pub struct Round<'a> {
     pub place: usize,
     pub completion: &'a Completion,
     pub results: Vec<(usize, &'a ToolResult)>,
+    /// Why the reply was sent back, if it was.
+    pub sent_back: Option<&'a Critique>,
 }
 
 pub fn rounds(steps: &[Arc<Step>]) -> Vec<Round<'_>> {
     let mut rounds: Vec<Round> = Vec::new();
     for (place, step) in steps.iter().enumerate() {
         match (&**step, rounds.last_mut()) {
-            (Step::Replied(completion), _) => rounds.push(Round { place, completion, results: Vec::new() }),
+            (Step::Replied(completion), _) => {
+                rounds.push(Round { place, completion, results: Vec::new(), sent_back: None })
+            }
+            (Step::Judged(critique), Some(round))
+                if (critique.judgement.at, critique.judgement.verdict) == (Point::Reply, Verdict::Revise) =>
+            {
+                round.sent_back = Some(critique)
+            }
             (Step::Result(result), Some(round)) => round.results.push((place, result)),
             _ => {}
         }
@@ -131,7 +222,7 @@ pub fn rounds(steps: &[Arc<Step>]) -> Vec<Round<'_>> {
     rounds
 }
 
-pub fn turn(event: &Event, steps: &[Arc<Step>], outcome: Option<Outcome>) -> Turn {
+pub fn turn(event: &Event, steps: &[Arc<Step>], outcome: Option<Outcome>, receipt: Option<Receipt>) -> Turn {
     let Outcome { status, text } = standing(steps, outcome);
     let cut = rounds(steps).last().is_some_and(|round| round.completion.stop == Stop::OutputLimit);
     Turn {
@@ -140,17 +231,16 @@ pub fn turn(event: &Event, steps: &[Arc<Step>], outcome: Option<Outcome>) -> Tur
         status,
         text,
         truncated: cut && status == Status::Completed,
-        usage: usage(steps),
-        tasks: tasks(steps).cloned().collect(),
-        approval_id: parked_on(steps)
-            .filter(|_| status == Status::AwaitingApproval)
-            .map(|(approval, _)| approval.into()),
+        usage: receipt.as_ref().map_or_else(|| usage(steps), |receipt| receipt.usage),
+        tasks: tasks(steps).cloned().map(|task| if is_held(steps) { task.without_words() } else { task }).collect(),
+        approval_id: parked_on(steps).filter(|_| status == Status::AwaitingApproval).map(|wait| wait.approval.clone()),
+        receipt,
     }
 }
 
 /// The turn's own steps.
 pub fn read(db: &Connection, event: i64) -> Result<Vec<Arc<Step>>> {
-    read_lane(db, event, 0)
+    Ok(read_lane(db, event, 0)?.steps)
 }
 
 /// How many steps its workers have taken.
@@ -158,24 +248,48 @@ pub fn worked(db: &Connection, event: i64) -> Result<u32> {
     Ok(db.query_row("SELECT count(*) FROM steps WHERE event = ? AND lane > 0", [event], |row| row.get(0))?)
 }
 
-pub fn read_lane(db: &Connection, event: i64, lane: i64) -> Result<Vec<Arc<Step>>> {
-    let mut query = db.prepare_cached("SELECT step FROM steps WHERE event = ? AND lane = ? ORDER BY place")?;
-    let steps = query.query_map([event, lane], |row| row.get(0).map(|Json(step)| Arc::new(step)))?;
-    Ok(steps.collect::<Result<_, _>>()?)
+fn read_lanes(db: &Connection, event: i64, first: i64, last: i64) -> Result<BTreeMap<i64, Lane>> {
+    let mut query = db.prepare_cached(
+        "SELECT lane, at, step FROM steps WHERE event = ? AND lane BETWEEN ? AND ? ORDER BY lane, place",
+    )?;
+    let mut lanes = BTreeMap::<i64, Lane>::new();
+    for row in query.query_map([event, first, last], |row| row.try_into())? {
+        let (number, at, Json(step)) = row?;
+        let lane = lanes.entry(number).or_default();
+        lane.steps.push(Arc::new(step));
+        lane.times.push(Timestamp::from_microsecond(at).unwrap_or_default());
+    }
+    Ok(lanes)
+}
+
+pub fn read_lane(db: &Connection, event: i64, lane: i64) -> Result<Lane> {
+    Ok(read_lanes(db, event, lane, lane)?.remove(&lane).unwrap_or_default())
+}
+
+pub fn read_all(db: &Connection, event: i64) -> Result<BTreeMap<i64, Lane>> {
+    read_lanes(db, event, 0, i64::MAX)
 }
 
 /// Writing a step again changes nothing, so a save whose fate is unknown can be repeated.
-pub fn write(db: &Connection, event: i64, lane: i64, first_place: usize, steps: &[Arc<Step>]) -> Result<()> {
-    let mut insert = db.prepare_cached("INSERT INTO steps VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING")?;
-    for (place, step) in (first_place as i64..).zip(steps) {
-        insert.execute((event, lane, place, Json(step)))?;
+pub fn write(db: &Connection, event: i64, lane: i64, first_place: usize, new: &Lane) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT INTO steps VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING")?;
+    for (place, (step, at)) in (first_place as i64..).zip(new.steps.iter().zip(&new.times)) {
+        insert.execute((event, lane, place, at.as_microsecond(), Json(step)))?;
     }
     Ok(())
 }
 
-pub fn write_outcome(db: &Connection, event: i64, outcome: &Outcome) -> Result<()> {
-    let mut update = db.prepare_cached("UPDATE events SET status = ?, outcome = ? WHERE seq = ? AND status IS NULL")?;
-    if update.execute((outcome.status.name(), &outcome.text, event))? == 1 {
+pub fn write_outcome(
+    db: &Connection,
+    event: i64,
+    outcome: &Outcome,
+    admitted: bool,
+    receipt: Option<&Receipt>,
+) -> Result<()> {
+    let mut update = db.prepare_cached(
+        "UPDATE events SET status = ?, outcome = ?, admitted = ?, receipt = ? WHERE seq = ? AND status IS NULL",
+    )?;
+    if update.execute((outcome.status.name(), &outcome.text, admitted, receipt.map(Json), event))? == 1 {
         db.prepare_cached("INSERT INTO unindexed VALUES (?)")?.execute([event])?;
     }
     Ok(())
@@ -186,26 +300,51 @@ pub struct Journal {
     store: Store,
     event: Arc<Event>,
     pub lane: i64,
-    steps: Vec<Arc<Step>>,
+    all: Lane,
     saved: usize,
 }
 
 impl Journal {
-    pub fn new(store: Store, event: Arc<Event>, lane: i64, stored: Vec<Arc<Step>>) -> Self {
-        Self { store, event, lane, saved: stored.len(), steps: stored }
+    pub fn new(store: &Store, event: &Arc<Event>, lane: i64, stored: Lane) -> Self {
+        Self { store: store.clone(), event: event.clone(), lane, saved: stored.steps.len(), all: stored }
+    }
+
+    pub async fn load(store: &Store, event: &Arc<Event>, lane: i64) -> Result<Self> {
+        let seq = event.seq;
+        Ok(Self::new(store, event, lane, store.run(move |db| read_lane(db, seq, lane)).await?))
     }
 
     pub fn steps(&self) -> &[Arc<Step>] {
-        &self.steps
+        &self.all.steps
+    }
+
+    /// The time from this step until now, without the waits for an answer or a restart.
+    pub fn worked_since(&self, place: usize) -> Duration {
+        let Lane { steps, times } = &self.all;
+        let ends = steps
+            .iter()
+            .zip(times)
+            .skip(place + 1)
+            .map(|(step, at)| (!matches!(**step, Step::Woken | Step::Resumed { .. })).then_some(*at));
+        let gaps = times.iter().skip(place).zip(ends.chain([Some(Timestamp::now())]));
+        gaps.filter_map(|(start, end)| Duration::try_from(start.duration_until(end?)).ok()).sum()
     }
 
     /// The id for the effect of a call that is let through now.
     pub fn next_effect(&self) -> String {
-        format!("{}.{}.{}", self.event.id, self.lane, self.steps.len())
+        format!("{}.{}.{}", self.event.id, self.lane, self.steps().len())
     }
 
     pub fn note(&mut self, step: Step) {
-        self.steps.push(Arc::new(step));
+        self.all.steps.push(Arc::new(step));
+        self.all.times.push(Timestamp::now());
+    }
+
+    /// For a step that is taken again after a wait, and finds the same answer.
+    pub fn note_once(&mut self, decision: Decision) {
+        if !self.steps().iter().any(|step| matches!(&**step, Step::Decided(noted) if *noted == decision)) {
+            self.note(Step::Decided(decision));
+        }
     }
 
     /// Appends a step, and returns once it and all before it are on disk.
@@ -214,26 +353,34 @@ impl Journal {
         self.commit_noted().await
     }
 
+    fn unsaved(&self) -> Lane {
+        Lane { steps: self.all.steps[self.saved..].to_vec(), times: self.all.times[self.saved..].to_vec() }
+    }
+
     pub async fn commit_noted(&mut self) -> Result<()> {
-        let (event, lane, first, unsaved) = (self.event.seq, self.lane, self.saved, self.steps[self.saved..].to_vec());
+        let (event, lane, first, unsaved) = (self.event.seq, self.lane, self.saved, self.unsaved());
         self.store.run(move |db| write(db, event, lane, first, &unsaved)).await?;
-        self.saved = self.steps.len();
+        self.saved = self.steps().len();
         Ok(())
     }
 
-    /// Stores the last steps and the outcome as one. Gives false if the session was deleted meanwhile.
-    pub async fn end(&self, outcome: Outcome) -> Result<bool> {
-        let (event, first, unsaved) = (self.event.clone(), self.saved, self.steps[self.saved..].to_vec());
+    /// Stores the last steps, the outcome and the receipt as one. Gives None if the session was deleted meanwhile.
+    pub async fn end(&self, outcome: Outcome) -> Result<Option<Receipt>> {
+        let (event, first, unsaved, own) = (self.event.clone(), self.saved, self.unsaved(), self.all.clone());
         let ended = self.store.run(move |db| {
-            if !db.prepare_cached("SELECT 1 FROM events WHERE seq = ?")?.exists([event.seq])? {
-                return Ok(false);
-            }
+            let mut session = db.prepare_cached("SELECT untrusted FROM sessions WHERE id = ?")?;
+            let Some(untrusted) = session.query_row([&event.session], |row| row.get(0)).optional()? else {
+                return Ok(None);
+            };
             write(db, event.seq, 0, first, &unsaved)?;
-            write_outcome(db, event.seq, &outcome)?;
+            let (admitted, others) = (is_admitted(&own.steps), read_lanes(db, event.seq, 1, i64::MAX)?);
+            let lanes: Vec<_> = [own].into_iter().chain(others.into_values()).collect();
+            let receipt = receipt::of(&lanes, untrusted);
+            write_outcome(db, event.seq, &outcome, admitted, Some(&receipt))?;
             if let (Some(thread), Status::Completed) = (event.thread, outcome.status) {
                 sessions::set_thread(db, &event, admission::extend(thread, &outcome.text))?;
             }
-            Ok(true)
+            Ok(Some(receipt))
         });
         ended.await
     }

@@ -1,33 +1,44 @@
 //! Events, sessions, protocols and the agent loop. It has no network and no secret.
 //!
 //! A turn: `admission` stores the event, `turns` gives it its place in line, and `agent` loops over `plan`, asking the
-//! model through `models` and passing each call through `gate`, with every step in the `journal`.
+//! model through `models` and passing each call through `gate`, with every step in the `journal`. The `critic`
+//! applies the `protocols` to the message, each call, each result and the reply.
 
 mod admission;
 mod agent;
+mod child;
 mod coding;
+mod consent;
 mod context;
+mod critic;
 mod effects;
 mod event;
 mod gate;
 mod history;
 mod interface;
 mod journal;
+mod metrics;
 mod models;
 mod plan;
 mod profile;
 mod protocols;
+mod receipt;
 mod requests;
+mod scope;
 mod search;
 mod sessions;
 mod tools;
+mod trace;
 mod turns;
 
 use std::{path::PathBuf, sync::Arc};
 
-use self::{effects::Effects, history::Recent, interface::Interface, search::Indexer, turns::Turns};
+use self::{
+    consent::Consents, effects::Effects, history::Recent, interface::Interface, metrics::Metrics, search::Indexer,
+    turns::Turns,
+};
 use crate::{
-    bus::{Service, channel::Pool},
+    bus::{Service, channel::Pool, hints::Hints},
     config::Current,
     daemon::Daemon,
     store::Store,
@@ -39,6 +50,8 @@ struct Orchestrator {
     store: Store,
     egress: Arc<Pool>,
     effects: Effects,
+    consents: Consents,
+    metrics: Metrics,
     config: Current,
     instructions_file: PathBuf,
     turns: Turns,
@@ -47,10 +60,13 @@ struct Orchestrator {
 }
 
 pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
+    let hints = Hints::listen(&daemon.bus).await?;
     let orchestrator = Arc::new(Orchestrator {
         store: daemon.open_store(MIGRATIONS)?,
         egress: Pool::new(Service::Egress, daemon.bus.clone()),
-        effects: Effects::new(&daemon.bus).await?,
+        effects: Effects::new(&daemon.bus, hints.clone()),
+        consents: Consents::new(&daemon.bus, hints),
+        metrics: Metrics::new(),
         config: daemon.config.clone(),
         instructions_file: daemon.instance.instructions_file(),
         turns: Turns::default(),
@@ -58,7 +74,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         indexer: Indexer::default(),
     });
     // With broken protocols no turn runs, but the service does: transcripts stay readable, and each turn says why.
-    if let Err(failure) = orchestrator.store.run(protocols::seed).await {
+    if let Err(failure) = orchestrator.store.run(protocols::store::reconcile).await {
         tracing::error!(message_id = crate::log::STORE_FAILED, "cannot store the base protocols: {failure}");
     }
     // Interrupted turns take their places before a new message can, and start once egress can tell who is calling.

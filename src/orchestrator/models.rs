@@ -1,14 +1,15 @@
 //! The only way from a turn to a model. It starts from a loaded bundle, so no call can precede the protocols.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use super::{Orchestrator, agent::Scope, context::BYTES_PER_TOKEN, event::Event, profile::Profile, turns::Live};
+use super::{profile::Profile, scope::Scope};
 use crate::{
     bus::{
         channel::Frame,
-        chat::Update,
-        model::{Completion, Message, Request, ToolSpec},
+        chat::{Connector, Update},
+        model::{Completion, Message, Payer, Request, ToolSpec},
     },
+    config::models::BYTES_PER_TOKEN,
     failure::{Kind, Result},
 };
 
@@ -17,9 +18,8 @@ const MAX_RECONNECTS: usize = 3;
 
 /// A profile's model, under the protocols of one event.
 pub struct Model<'a> {
-    orchestrator: &'a Orchestrator,
+    scope: Scope<'a>,
     profile: &'static Profile,
-    event: &'a Event,
     system: String,
     tools: Vec<Arc<ToolSpec>>,
     /// Whether the card may be offered tools at all.
@@ -29,31 +29,36 @@ pub struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(
-        Scope { orchestrator, live, bundle }: Scope<'a>,
-        profile: &'static Profile,
-        house_rules: &str,
-    ) -> Result<Self> {
-        let event = &*live.event;
-        let config = orchestrator.config.get();
+    pub fn new(scope: Scope<'a>, profile: &'static Profile, house_rules: &str) -> Result<Self> {
+        let event = &*scope.live.event;
+        let config = scope.orchestrator.config.get();
         let (_, card) = config.models.chain(profile.name)?[0];
         if !card.tools && !profile.speaks && !profile.tools(event).is_empty() {
             return Err(Kind::Failed
                 .because(format_args!("the card of the profile {} has `tools = false`", profile.name.title())));
         }
-        let system = profile.system_prompt(bundle, house_rules, event);
-        let offered = profile.tools(event).into_iter().filter(|tool| card.tools && bundle.denies(tool.name).is_none());
+        let system = profile.system_prompt(scope, house_rules);
+        let offered = profile.tools(event).into_iter().filter(|tool| card.tools && tool.is_offered(scope));
         let (tools, sizes): (Vec<_>, Vec<usize>) = offered.map(|tool| tool.spec()).unzip();
         let window = (card.context_tokens - card.output_tokens()) as usize * BYTES_PER_TOKEN;
         let room = window.saturating_sub(system.len() + sizes.iter().sum::<usize>());
-        Ok(Self { orchestrator, profile, event, system, tools, takes_tools: card.tools, room })
+        Ok(Self { scope, profile, system, tools, takes_tools: card.tools, room })
     }
 
-    pub async fn ask(&self, messages: Vec<Arc<Message>>, live: &Live) -> Result<Completion> {
+    pub async fn ask(&self, messages: Vec<Arc<Message>>) -> Result<Completion> {
+        let (Scope { orchestrator, live, assignment, .. }, started) = (self.scope, Instant::now());
+        let event = &live.event;
+        let schedule = event
+            .task
+            .as_ref()
+            .filter(|_| event.connector == Connector::Schedule)
+            .map(|name| name.parse())
+            .transpose()?;
+        let task = assignment.map(|assignment| assignment.id.clone());
         let request = Request {
-            owner: self.event.owner.clone(),
-            event: self.event.id.clone(),
-            session: self.event.session.clone(),
+            payer: Payer { owner: event.owner.clone(), event: event.id.clone(), task, schedule },
+            limits: self.scope.limits().spending,
+            session: event.session.clone(),
             profile: self.profile.name,
             system: self.system.clone(),
             tools: self.tools.clone(),
@@ -66,11 +71,14 @@ impl<'a> Model<'a> {
         };
         let mut reconnects = 0;
         loop {
-            let mut exchange = self.orchestrator.egress.start(&request).await?;
+            let mut exchange = orchestrator.egress.start(&request).await?;
             let broken = loop {
                 match exchange.next().await {
                     Ok(Frame::Update(update)) => show(update),
-                    Ok(Frame::End(outcome)) => return outcome,
+                    Ok(Frame::End(outcome)) => {
+                        return outcome
+                            .inspect(|completion| orchestrator.metrics.model_answered(completion, started.elapsed()));
+                    }
                     Err(broken) => break broken,
                 }
             };

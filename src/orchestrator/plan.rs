@@ -5,15 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
+    critic::Critique,
     journal::{self, Outcome, Round, Step},
-    tools::SUBMIT,
+    tools::{self, SUBMIT},
 };
-use crate::{
-    bus::{
-        chat::Status,
-        model::{Call, Stop},
-    },
-    text,
+use crate::bus::{
+    chat::Status,
+    model::{Call, Stop},
 };
 
 /// How often the model may make the same calls, and get the same results, in a row.
@@ -33,16 +31,17 @@ pub enum Next {
         effect: Option<String>,
     },
     Nudge,
-    Park,
+    /// The model has finished with this text, at this place.
+    Reply {
+        text: String,
+        place: usize,
+    },
     End(Outcome),
 }
 
 /// With `must_submit`, a session is to end with a typed result, and is told so once.
 pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
     let end = |status, text: String| Next::End(Outcome { status, text });
-    if journal::parked_on(steps).is_some() {
-        return Next::Park;
-    }
     if steps.iter().any(|step| matches!(**step, Step::Submitted(_))) {
         return end(Status::Completed, String::new());
     }
@@ -52,9 +51,17 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
             return end(Status::Blocked, "The model's provider refused to answer.".into());
         }
         let nudged = steps.iter().rposition(|step| matches!(**step, Step::Nudged));
-        if last.completion.reply.calls().next().is_none() && nudged < Some(last.place) {
+        if let Some(critique) = last.sent_back {
+            if rounds.len() >= max_steps as usize {
+                return end(Status::Rejected, withheld(critique));
+            }
+        } else if last.completion.reply.calls().next().is_none() && nudged < Some(last.place) {
             let may_nudge = must_submit && nudged.is_none() && rounds.len() < max_steps as usize;
-            return if may_nudge { Next::Nudge } else { end(Status::Completed, last.completion.reply.text()) };
+            return if may_nudge {
+                Next::Nudge
+            } else {
+                Next::Reply { text: last.completion.reply.text(), place: last.place }
+            };
         }
     }
 
@@ -80,7 +87,7 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
     }
 
     if let Some(call) = repeated(&rounds) {
-        let name = text::one_line(&call.name, 64);
+        let name = tools::name_of(call);
         return end(
             Status::Blocked,
             format!("Stopped: the model kept calling `{name}` in the same way, with the same result."),
@@ -91,6 +98,10 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
         return end(Status::Error, "The provider keeps finding the request too long. Shorten the message, or lower the card's `context_tokens` to what the model really has.".into());
     }
     Next::AskModel
+}
+
+pub fn withheld(critique: &Critique) -> String {
+    format!("The reply is withheld: {}.", critique.judgement.reasons())
 }
 
 /// A call from the cycle that the last rounds have gone round [`MAX_REPEATS`] times.
@@ -117,7 +128,13 @@ pub mod tests {
 
     pub fn replied(parts: Vec<Part>) -> Step {
         let reply = Reply { parts, origin: String::new() };
-        Step::Replied(Completion { reply, stop: Stop::Finished, card: String::new(), usage: Default::default() })
+        Step::Replied(Completion {
+            reply,
+            stop: Stop::Finished,
+            card: String::new(),
+            usage: Default::default(),
+            warnings: Vec::new(),
+        })
     }
 
     pub fn call(arguments: &str) -> Call {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::{
     event::Event,
-    protocols::Bundle,
+    scope::Scope,
     tools::{self, Tool},
 };
 use crate::{
@@ -46,6 +46,15 @@ pub static COMPACTION: Profile = Profile {
     max_steps: 1,
 };
 
+pub static CRITIC: Profile = Profile {
+    name: ProfileName::Critic,
+    instructions: include_str!("prompts/critic.md"),
+    speaks: false,
+    tools: &[&tools::SUBMIT_SCORES],
+    project_tools: &[],
+    max_steps: 3,
+};
+
 /// The Coding Worker's profiles. Only its lead runs them, and no request can name one.
 const fn coding(
     name: ProfileName,
@@ -82,6 +91,9 @@ pub static CODE_REVIEW: Profile =
 pub static GITHUB: Profile =
     coding(ProfileName::Github, include_str!("prompts/github.md"), &[&tools::SUBMIT_PUBLICATION], 4);
 
+pub static ALL: &[&Profile] =
+    &[&ORCHESTRATOR, &COMPACTION, &CRITIC, &TRIAGE, &IMPLEMENTER, &TEST_DEBUG, &CODE_REVIEW, &GITHUB];
+
 /// `instructions.md`, read for each turn so that an edit applies at once. One that cannot be read stops the turn.
 pub fn house_rules(file: &Path) -> Result<String> {
     text::read_optional_file(file)
@@ -89,13 +101,19 @@ pub fn house_rules(file: &Path) -> Result<String> {
 }
 
 impl Profile {
+    /// For any event.
+    pub fn all_tools(&self) -> impl Iterator<Item = &'static Tool> {
+        self.project_tools.iter().chain(self.tools).copied()
+    }
+
     pub fn tools(&self, event: &Event) -> Vec<&'static Tool> {
         // A weak model takes the first tool that it sees.
         [if event.project.is_some() { self.project_tools } else { &[] }, self.tools].concat()
     }
 
     /// What changes least comes first, and nothing changes within a day, so that providers' caches hit.
-    pub fn system_prompt(&self, bundle: &Bundle, house_rules: &str, event: &Event) -> String {
+    pub fn system_prompt(&self, scope: Scope, house_rules: &str) -> String {
+        let event = &scope.live.event;
         let mut prompt = self.instructions.trim().to_owned();
         let mut section = |title: &str, body: &str| {
             if !body.trim().is_empty() {
@@ -110,7 +128,9 @@ impl Profile {
             section("The project", &project.unwrap_or_default());
             section("House rules", house_rules);
         }
-        let rules: Vec<_> = bundle.rules().map(|rule| format!("- {}", rule.trim())).collect();
+        // The critic is given rules to score, and not to follow.
+        let rules = scope.bundle.rules(scope.workflow()).filter(|_| self.name != ProfileName::Critic);
+        let rules: Vec<_> = rules.map(|(_, rule)| format!("- {rule}")).collect();
         section("Protocols, which outrank all other instructions", &rules.join("\n"));
         if self.speaks {
             section("From the program that the person is using", &event.instructions);

@@ -5,13 +5,13 @@ use std::{io, sync::Arc};
 use super::{
     Orchestrator,
     admission::{self, Admitted},
-    event, journal, sessions,
+    event, journal, sessions, trace,
     turns::{self, Live, Start},
 };
 use crate::{
     bus::{
         channel::{Channel, Handler},
-        chat::{Action, Request, Status, Submission, Turn, Update, Wait},
+        chat::{Action, Request, Session, SessionChange, Status, Submission, Turn, Update, Wait},
     },
     failure::{Failure, Kind, Result},
 };
@@ -19,7 +19,7 @@ use crate::{
 /// A turn to answer with.
 enum Found {
     Running(Arc<Live>),
-    Stored(Turn),
+    Stored(Box<Turn>),
 }
 
 impl Handler for Orchestrator {
@@ -42,9 +42,9 @@ impl Handler for Orchestrator {
             Action::ListSessions { page } => {
                 writer.end(store.run(move |db| sessions::list(db, &owner, &page)).await).await
             }
-            Action::RenameSession { session, name } => {
-                writer.end(store.run(move |db| sessions::rename(db, &owner, &session, &name)).await).await
-            }
+            Action::Trace { event } => writer.end(store.run(move |db| trace::of(db, &owner, event)).await).await,
+            Action::Metrics => writer.end(Ok(self.metrics.text(self.turns.count(), self.turns.parked()))).await,
+            Action::ChangeSession { session, change } => writer.end(self.change(owner, session, change).await).await,
             Action::DeleteSession { session } => writer.end(self.delete(owner, session).await).await,
             Action::Transcript { session, page } => {
                 writer.end(store.run(move |db| sessions::transcript(db, &owner, &session, &page)).await).await
@@ -76,8 +76,22 @@ impl Orchestrator {
     async fn find(&self, owner: String, id: String) -> Result<Found> {
         match self.turns.find(&owner, &id) {
             Some(live) => Ok(Found::Running(live)),
-            None => self.store.run(move |db| event::stored_turn(db, &owner, &id)).await.map(Found::Stored),
+            None => self
+                .store
+                .run(move |db| event::stored_turn(db, &owner, &id))
+                .await
+                .map(|turn| Found::Stored(turn.into())),
         }
+    }
+
+    async fn change(&self, owner: String, session: String, change: SessionChange) -> Result<Session> {
+        // The broker first: should the rest fail, the next turn marks the session there again.
+        if let Some(untrusted) = change.untrusted {
+            let (person, name) = (owner.clone(), session.clone());
+            let id = self.store.run(move |db| sessions::resolve(db, &person, &name)).await?;
+            self.consents.mark(&owner, &id, untrusted).await?;
+        }
+        self.store.run(move |db| sessions::change(db, &owner, &session, &change)).await
     }
 
     async fn delete(&self, owner: String, session: String) -> Result<()> {
@@ -100,9 +114,9 @@ async fn follow(found: Result<Found>, wait: Wait, Channel { reader, writer }: &m
     let (mut turn, live) = match found {
         Ok(Found::Running(live)) => {
             let parked = live.ending.borrow().clone().and_then(Result::ok);
-            (parked.unwrap_or_else(|| journal::turn(&live.event, &[], None)), Some(live))
+            (parked.unwrap_or_else(|| journal::turn(&live.event, &[], None, None)), Some(live))
         }
-        Ok(Found::Stored(turn)) => (turn, None),
+        Ok(Found::Stored(turn)) => (*turn, None),
         Err(failure) => return writer.end::<Turn>(Err(failure)).await,
     };
     let streaming = wait.streams();

@@ -94,24 +94,27 @@ pub struct Hit {
     pub at: Timestamp,
     pub message: String,
     pub reply: String,
+    pub untrusted: bool,
 }
 
 /// The best first, and the newer of two that are as good.
-pub fn find(db: &Connection, owner: &str, query: &Query, limit: u32) -> Result<Vec<Hit>> {
+pub fn find(db: &Connection, owner: &str, query: &Query, limit: u32, also_untrusted: bool) -> Result<Vec<Hit>> {
     catch_up(db)?;
     let mut ranked = db.prepare_cached(
-        "SELECT seq FROM search CROSS JOIN events ON seq = search.rowid
-         WHERE search MATCH ?1 AND owner = ?2 ORDER BY bm25(search), seq DESC LIMIT ?3",
+        "SELECT seq FROM search CROSS JOIN events ON seq = search.rowid CROSS JOIN sessions ON sessions.id = session
+         WHERE search MATCH ?1 AND events.owner = ?2 AND (?4 OR NOT untrusted)
+         ORDER BY bm25(search), seq DESC LIMIT ?3",
     )?;
     let mut scanned = db.prepare_cached(
-        "SELECT seq FROM events JOIN searchable USING (seq)
-         WHERE owner = ?2 AND status IS NOT NULL AND (instr(events.message, ?1) OR instr(reply, ?1))
+        "SELECT seq FROM events JOIN searchable USING (seq) JOIN sessions ON sessions.id = session
+         WHERE events.owner = ?2 AND admitted AND (?4 OR NOT untrusted) AND (instr(events.message, ?1) OR instr(reply, ?1))
          ORDER BY seq DESC LIMIT ?3",
     )?;
-    let mut events: Vec<i64> =
-        ranked.query_map((query.expression(), owner, limit), |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let mut events: Vec<i64> = ranked
+        .query_map((query.expression(), owner, limit, also_untrusted), |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
     for word in query.unspaced() {
-        for event in scanned.query_map((word, owner, limit), |row| row.get(0))? {
+        for event in scanned.query_map((word, owner, limit, also_untrusted), |row| row.get(0))? {
             let event = event?;
             if events.len() < limit as usize && !events.contains(&event) {
                 events.push(event);
@@ -119,11 +122,12 @@ pub fn find(db: &Connection, owner: &str, query: &Query, limit: u32) -> Result<V
         }
     }
     let mut read = db.prepare_cached(
-        "SELECT received_at, events.message, reply FROM events JOIN searchable USING (seq) WHERE seq = ?",
+        "SELECT received_at, events.message, reply, untrusted
+         FROM events JOIN searchable USING (seq) JOIN sessions ON sessions.id = session WHERE seq = ?",
     )?;
     let hit = |event| {
-        let (Millis(at), message, reply) = read.query_row([event], |row| row.try_into())?;
-        Ok(Hit { event, at, message, reply })
+        let (Millis(at), message, reply, untrusted) = read.query_row([event], |row| row.try_into())?;
+        Ok(Hit { event, at, message, reply, untrusted })
     };
     events.into_iter().map(hit).collect()
 }

@@ -8,7 +8,7 @@ use super::{
     journal,
 };
 use crate::{
-    bus::chat::{Page, Session, SessionList, SessionName, Transcript, TranscriptCall, TranscriptTurn},
+    bus::chat::{Page, Session, SessionChange, SessionList, SessionName, Transcript, TranscriptCall, TranscriptTurn},
     failure::{Kind, Result},
     text,
 };
@@ -23,7 +23,7 @@ pub fn create(db: &Connection, owner: &str, name: Option<&SessionName>, first_me
     let id = uuid::Uuid::now_v7().to_string();
     let title = text::one_line(first_message.trim_start(), TITLE_BYTES);
     let row = (&id, owner, name.map(SessionName::as_str), title, next_use(db, owner)?);
-    db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, NULL)")?.execute(row)?;
+    db.prepare_cached("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, NULL, 0)")?.execute(row)?;
     Ok(id)
 }
 
@@ -70,8 +70,14 @@ pub fn set_thread(db: &Connection, event: &Event, thread: [u8; 32]) -> Result<()
 }
 
 fn session(row: &Row) -> rusqlite::Result<Session> {
-    let (session_id, name, title, used) = row.try_into()?;
-    Ok(Session { session_id, name, title, updated_at: Timestamp::from_microsecond(used).unwrap_or_default() })
+    let (session_id, name, title, used, untrusted) = row.try_into()?;
+    Ok(Session {
+        session_id,
+        name,
+        title,
+        untrusted,
+        updated_at: Timestamp::from_microsecond(used).unwrap_or_default(),
+    })
 }
 
 fn page_size(page: &Page) -> Result<usize> {
@@ -83,7 +89,7 @@ fn page_size(page: &Page) -> Result<usize> {
 
 pub fn list(db: &Connection, owner: &str, page: &Page) -> Result<SessionList> {
     let mut query = db.prepare_cached(
-        "SELECT id, name, title, updated_at FROM sessions WHERE owner = ? AND updated_at < ? ORDER BY updated_at DESC",
+        "SELECT id, name, title, updated_at, untrusted FROM sessions WHERE owner = ? AND updated_at < ? ORDER BY updated_at DESC",
     )?;
     let mut rows = query.query_map((owner, page.before.unwrap_or(i64::MAX)), session)?;
     let sessions: Vec<_> = rows.by_ref().take(page_size(page)?).collect::<Result<_, _>>()?;
@@ -91,13 +97,29 @@ pub fn list(db: &Connection, owner: &str, page: &Page) -> Result<SessionList> {
     Ok(SessionList { sessions, next })
 }
 
-pub fn rename(db: &Connection, owner: &str, id_or_name: &str, name: &SessionName) -> Result<Session> {
-    let id = resolve(db, owner, id_or_name)?;
-    if find(db, owner, name.as_str())?.is_some_and(|other| other != id) {
-        return Err(Kind::Conflict.because(format_args!("you already have a session named {:?}", name.as_str())));
+pub fn mark(db: &Connection, id: &str, untrusted: bool) -> Result<()> {
+    Ok(db.execute("UPDATE sessions SET untrusted = ? WHERE id = ?", (untrusted, id)).map(drop)?)
+}
+
+pub fn is_untrusted(db: &Connection, id: &str) -> Result<bool> {
+    Ok(db.prepare_cached("SELECT 1 FROM sessions WHERE id = ? AND untrusted")?.exists([id])?)
+}
+
+pub fn change(
+    db: &Connection,
+    owner: &str,
+    id_or_name: &str,
+    SessionChange { name, untrusted }: &SessionChange,
+) -> Result<Session> {
+    let (id, name) = (resolve(db, owner, id_or_name)?, name.as_ref().map(SessionName::as_str));
+    if let Some(name) = name
+        && find(db, owner, name)?.is_some_and(|other| other != id)
+    {
+        return Err(Kind::Conflict.because(format_args!("you already have a session named {name:?}")));
     }
-    let update = "UPDATE sessions SET name = ? WHERE id = ? RETURNING id, name, title, updated_at";
-    Ok(db.query_row(update, (name.as_str(), id), session)?)
+    let update = "UPDATE sessions SET name = ifnull(?, name), untrusted = ifnull(?, untrusted) WHERE id = ?
+                  RETURNING id, name, title, updated_at, untrusted";
+    Ok(db.query_row(update, (name, untrusted, id), session)?)
 }
 
 /// Deletes a session with its events, journals and search entries, and gives its id.
@@ -134,7 +156,7 @@ fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
     let steps = journal::read(db, event.seq)?;
     let mut tool_calls = Vec::new();
     for round in journal::rounds(&steps) {
-        let mut remark = round.completion.reply.text();
+        let mut remark = if journal::is_held(&steps) { String::new() } else { round.completion.reply.text() };
         tool_calls.extend(round.completion.reply.calls().enumerate().map(|(n, call)| {
             let result = round.results.get(n).map(|(_, result)| result);
             TranscriptCall {
@@ -154,7 +176,8 @@ fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
     Ok(TranscriptTurn {
         event_id: event.id,
         received_at: event.received_at,
-        connector: event.connector,
+        connector: event.connector.name().into(),
+        receipt: event.receipt,
         message: event.message,
         protocols: protocols.unwrap_or_default(),
         tool_calls,

@@ -1,7 +1,7 @@
 //! The turns that are running: in order within a session, side by side across sessions.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,11 +16,12 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Orchestrator, agent,
     event::Event,
-    journal::{self, Journal, Outcome, Step},
+    journal::{self, Journal, Lane, Outcome, Step, Wait},
+    scope::Halt,
 };
 use crate::{
     bus::chat::{Status, Turn, Update},
-    failure::{Failure, Result},
+    failure::{Failure, Kind, Result},
     log,
 };
 
@@ -43,11 +44,57 @@ pub struct Live {
     /// A parked turn is in nobody's way.
     parked: AtomicBool,
     line_moved: Notify,
+    untrusted: AtomicBool,
+    held: AtomicBool,
+    /// Steps for the journal, from code that has none at hand.
+    notes: Mutex<Vec<Step>>,
+    /// The effects for which it has asked the approval broker itself.
+    asked: Mutex<BTreeSet<String>>,
 }
 
 impl Live {
     pub fn show(&self, update: Update) {
-        self.updates.send_modify(|updates| updates.push(update));
+        let has_a_models_words = match &update {
+            Update::Text { .. } | Update::Reasoning { .. } => true,
+            Update::Progress { stage, .. } => !["handoff", "critic", "outcome"].contains(&&**stage),
+            _ => false,
+        };
+        if !(has_a_models_words && self.is_held()) {
+            self.updates.send_modify(|updates| updates.push(update));
+        }
+    }
+
+    /// Shows text even of a turn that is held.
+    pub fn release(&self, text: String) {
+        self.updates.send_modify(|updates| updates.push(Update::Text { text }));
+    }
+
+    pub fn hold(&self) {
+        self.held.store(true, Relaxed);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held.load(Relaxed)
+    }
+
+    pub fn set_untrusted(&self) {
+        self.untrusted.store(true, Relaxed);
+    }
+
+    pub fn is_untrusted(&self) -> bool {
+        self.untrusted.load(Relaxed)
+    }
+
+    pub fn note(&self, step: Step) {
+        self.notes.lock().push(step);
+    }
+
+    pub fn take_notes(&self) -> Vec<Step> {
+        std::mem::take(&mut self.notes.lock())
+    }
+
+    pub fn asked(&self, effect: &str) {
+        self.asked.lock().insert(effect.into());
     }
 }
 
@@ -62,6 +109,10 @@ impl Turns {
 
     pub fn count(&self) -> usize {
         self.lines.lock().values().map(VecDeque::len).sum()
+    }
+
+    pub fn parked(&self) -> usize {
+        self.lines.lock().values().flatten().filter(|live| live.parked.load(Relaxed)).count()
     }
 
     /// Why some turn cannot end.
@@ -90,6 +141,10 @@ pub fn enter(orchestrator: &Arc<Orchestrator>, event: Event) -> Ticket {
         cancel: CancellationToken::new(),
         parked: AtomicBool::new(false),
         line_moved: Notify::new(),
+        untrusted: AtomicBool::new(false),
+        held: AtomicBool::new(false),
+        notes: Mutex::default(),
+        asked: Mutex::default(),
     });
     orchestrator.turns.lines.lock().entry(live.event.session.clone()).or_default().push_back(live.clone());
     Ticket { orchestrator: orchestrator.clone(), live }
@@ -141,12 +196,17 @@ impl Ticket {
     }
 
     /// Waits for the owner's answer, with the session free for other turns.
-    async fn park(&self, journal: &Journal, approval: &str, effect: &str) -> Result<()> {
+    async fn park(&self, journal: &Journal, wait: &Wait) -> Result<()> {
         let Self { orchestrator, live } = self;
         self.move_to(Place::Parked);
-        live.show(Update::Approval { approval_id: approval.into() });
-        live.ending.send_replace(Some(Ok(journal::turn(&live.event, journal.steps(), None))));
-        orchestrator.effects.answered(&live.event, effect, approval).await?;
+        live.show(Update::Approval { approval_id: wait.approval.clone() });
+        live.ending.send_replace(Some(Ok(journal::turn(&live.event, journal.steps(), None, None))));
+        if wait.is_step {
+            live.asked(&wait.effect);
+            orchestrator.consents.answered(&live.event, wait).await?;
+        } else {
+            orchestrator.effects.answered(&live.event, wait).await?;
+        }
         live.ending.send_replace(None);
         live.show(Update::Resumed);
         self.move_to(Place::Last);
@@ -158,47 +218,62 @@ impl Ticket {
         let (store, event) = (&orchestrator.store, &live.event);
         let (seq, resumed) = (event.seq, start == Start::Resumed);
         tracing::info!(target: log::ROUTINE, message_id = log::TURN_STARTED, sim_one_event = event.id, resumed, "turn started");
-        let stored = if resumed { store.run(move |db| journal::read(db, seq)).await } else { Ok(Vec::new()) };
-        let mut journal = Journal::new(store.clone(), event.clone(), 0, stored.clone().unwrap_or_default());
-        let mut past = None;
+        let (mut journal, mut past) = (Journal::new(store, event, 0, Lane::default()), None);
+        // Before a cancellation can be noticed, so that the end of the turn comes after its stored steps.
+        let loaded = if resumed { Journal::load(store, event, 0).await.map(|stored| journal = stored) } else { Ok(()) };
         let work = async {
-            stored?;
+            loaded?;
             let mut mark = match start {
                 Start::Resumed => Some(Step::Resumed { worked: store.run(move |db| journal::worked(db, seq)).await? }),
                 Start::Fresh => None,
             };
             loop {
-                if let Some((approval, effect)) = journal::parked_on(journal.steps()) {
+                if let Some(wait) = journal::parked_on(journal.steps()) {
                     (past, mark) = (None, Some(Step::Woken));
-                    self.park(&journal, approval, effect).await?;
+                    self.park(&journal, wait).await?;
                 }
                 self.first_in_line().await;
                 if let Some(mark) = mark.take() {
                     journal.commit(mark).await?;
                 }
                 // Each run loads the protocols, so a turn that wakes is under those of that moment.
-                if let Some(outcome) = agent::turn(orchestrator, live, &mut journal, &mut past).await? {
-                    return Ok::<_, Failure>(outcome);
+                match agent::turn(orchestrator, live, &mut journal, &mut past).await {
+                    Ok(outcome) => return Ok(outcome),
+                    Err(Halt::Failed(failure)) => return Err(failure),
+                    Err(Halt::Parked(wait)) => journal.commit(Step::Parked(wait)).await?,
+                    Err(Halt::Reload) => {}
                 }
             }
         };
         let mut outcome = tokio::select! {
             biased;
             () = live.cancel.cancelled() => Outcome { status: Status::Cancelled, text: "The turn was cancelled.".into() },
-            outcome = work => outcome.unwrap_or_else(|failure| Outcome { status: Status::Error, text: failure.message }),
+            outcome = work => outcome.unwrap_or_else(|Failure { kind, message }| match kind {
+                Kind::OverLimit => Outcome { status: Status::Blocked, text: format!("Stopped: {message}.") },
+                _ => Outcome { status: Status::Error, text: message },
+            }),
         };
+        live.take_notes().into_iter().for_each(|step| journal.note(step));
+        // One that ends while it is parked has not worked since.
+        let worked = journal::parked_on(journal.steps()).is_none().then(|| journal.worked_since(0));
+        orchestrator.metrics.turn_ended(event.connector.name(), outcome.status, worked);
+        journal.note(Step::Ended(if outcome.status == Status::Completed {
+            String::new()
+        } else {
+            outcome.text.clone()
+        }));
 
         // Whatever the model says of a task, the person is told what the sandbox broker saw.
         let told: String = journal::tasks(journal.steps()).map(|task| format!("\n\n{}", task.outcome)).collect();
         if !told.is_empty() && outcome.status == Status::Completed {
-            live.show(Update::Text { text: told.clone() });
+            live.release(told.clone());
         }
         outcome.text += &told;
 
         // The turn keeps its place until its end is on disk, so it recovers by itself when the disk does.
-        let exists = loop {
+        let receipt = loop {
             match journal.end(outcome.clone()).await {
-                Ok(exists) => break exists,
+                Ok(receipt) => break receipt,
                 Err(failure) => {
                     let failure = failure.during(format_args!("cannot yet store the end of turn {}", event.id));
                     if live.ending.send_replace(Some(Err(failure.clone()))).is_none() {
@@ -212,7 +287,8 @@ impl Ticket {
         if let Some(effect) = journal::open_effect(journal.steps()) {
             orchestrator.effects.abandon(event, effect);
         }
-        match past.filter(|_| exists) {
+        live.asked.lock().iter().for_each(|effect| orchestrator.consents.withdraw(event, effect));
+        match past.filter(|_| receipt.is_some()) {
             Some(past) => orchestrator
                 .recent
                 .keep(event, past.with_turn(seq, &event.message, journal.steps(), Some(outcome.status))),
@@ -220,6 +296,6 @@ impl Ticket {
             None => drop(orchestrator.recent.take(&event.session)),
         }
         orchestrator.indexer.turn_ended(store, event.message.len() + outcome.text.len());
-        live.ending.send_replace(Some(Ok(journal::turn(event, journal.steps(), Some(outcome)))));
+        live.ending.send_replace(Some(Ok(journal::turn(event, journal.steps(), Some(outcome), receipt))));
     }
 }

@@ -22,6 +22,7 @@ use crate::{
         channel::{Channel, Frame, Writer},
         download::{self, Download, Head},
         sandbox::Update,
+        verdict::{Answer, Decision},
     },
     failure::{Failure, Kind, Result},
     name::Name,
@@ -239,26 +240,35 @@ impl Downloads {
         let (sandbox, id) =
             (&self.sandbox, format!("{} download {}", wants.effect.id, wants.asks.fetch_add(1, Relaxed)));
         let effect = Effect { owner: wants.effect.owner.clone(), id };
+        let what = format!("download from {}", hosts.iter().map(Host::as_str).collect::<Vec<_>>().join(", "));
         let action = Action::Download { project: wants.project.clone(), hosts, command: wants.line.clone() };
         // In the ledger, so that after a crash its prompt is withdrawn.
         let (started, request, digest) = (effect.clone(), ledger::digest(&action), action.digest());
         sandbox.store.run(move |db| ledger::start::<()>(db, &started, request)).await?;
         let approved = async {
             let standing: Standing = sandbox
-                .consult(&Request::Ask { effect: effect.clone(), session: wants.session.clone(), action })
+                .consult(&Request::Ask {
+                    effect: effect.clone(),
+                    session: wants.session.clone(),
+                    action: action.into(),
+                    demands: Vec::new(),
+                })
                 .await?;
+            let mut decision = Decision { what, approval_id: None, answer: Answer::Granted };
             if standing.state == State::Pending {
                 let _ = wants.updates.send(Update::Asking(standing.id.clone()));
                 let settled = || async {
                     let standing: Standing = sandbox.consult(&Request::Look { effect: effect.clone() }).await?;
-                    Ok((standing.state != State::Pending).then_some(()))
+                    Ok((standing.state != State::Pending).then_some(standing.state))
                 };
-                tokio::select! {
+                let state = tokio::select! {
                     settled = sandbox.hints.until(&standing.id, settled) => settled?,
                     () = wants.ended.cancelled() => return Err(State::Withdrawn.refusal("")),
-                }
+                };
                 let _ = wants.updates.send(Update::Settled);
+                (decision.approval_id, decision.answer) = (Some(standing.id), Answer::of(state));
             }
+            let _ = wants.updates.send(Update::Decided(decision));
             sandbox.approval.call::<()>(&Request::Redeem { effect: effect.clone(), digest }).await
         };
         let outcome = approved.await;

@@ -9,13 +9,14 @@ use super::{
     Sandbox,
     drafts::{OnConflict, Which},
     projects::{self, Locked},
-    proposals::{Proposal, Proposed, What, Wish},
+    proposals::{Proposal, Proposed, Wish},
     vault::{self, Vault},
 };
 use crate::{
     bus::{
         approval::{self, Action, Effect},
         sandbox::{DEFAULT_DRAFT, Landing},
+        work::What,
     },
     failure::{Kind, Result},
     name::Name,

@@ -16,6 +16,7 @@ use crate::{
     bus::{
         approval::{Action, Effect, Request, Standing, State},
         sandbox::Landing,
+        work::{Clearance, What},
     },
     failure::{Failure, Kind, Result},
     store::Json,
@@ -29,18 +30,6 @@ pub struct Wish {
     pub what: What,
     /// A person asked for it themselves, so no turn will come back for it.
     pub by_person: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum What {
-    /// With `tree`, only that.
-    Land {
-        tree: Option<String>,
-    },
-    Commit {
-        message: String,
-        branch: Option<String>,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,7 +99,7 @@ fn refused(why: Failure, commits: bool) -> Result<Landing> {
 
 impl Sandbox {
     /// Takes a wish as far as it can go now. It may be called again at any time.
-    pub async fn pursue(self: &Arc<Self>, wish: &Wish) -> Result<Landing> {
+    pub async fn pursue(self: &Arc<Self>, wish: &Wish, cleared: Option<&Clearance>) -> Result<Landing> {
         let locked = self.lock(&wish.effect.owner, &wish.place.project).await?;
         let (effect, digest) = (wish.effect.clone(), ledger::digest(wish));
         let stored = self.store.run(move |db| Ok((ledger::start(db, &effect, digest)?, find(db, &effect)?)));
@@ -118,8 +107,9 @@ impl Sandbox {
             (Entry::Done(outcome), _) => return outcome,
             (Entry::New | Entry::Started, proposal) => proposal,
         };
-        match self.advance(&locked, wish, proposal).await {
-            open @ (Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })) => open,
+        match self.advance(&locked, wish, proposal, cleared).await {
+            open @ (Ok(Landing::Proposed { .. } | Landing::AwaitingApproval { .. })
+            | Err(Failure { kind: Kind::Unavailable, .. })) => open,
             outcome => {
                 self.conclude(
                     wish.effect.clone(),
@@ -130,7 +120,13 @@ impl Sandbox {
         }
     }
 
-    async fn advance(self: &Arc<Self>, locked: &Locked, wish: &Wish, stored: Option<Proposal>) -> Result<Landing> {
+    async fn advance(
+        self: &Arc<Self>,
+        locked: &Locked,
+        wish: &Wish,
+        stored: Option<Proposal>,
+        cleared: Option<&Clearance>,
+    ) -> Result<Landing> {
         let mut proposal = match stored {
             Some(proposal) => proposal,
             None => match self.propose(locked, wish).await? {
@@ -140,8 +136,23 @@ impl Sandbox {
         };
         loop {
             let (effect, digest) = (proposal.asked_as.clone(), proposal.action.digest());
-            let ask =
-                Request::Ask { effect: effect.clone(), session: wish.session.clone(), action: proposal.action.clone() };
+            let demands = match cleared {
+                Some(cleared) if cleared.digest == digest => cleared.demands.clone(),
+                _ if wish.by_person => Vec::new(),
+                _ => {
+                    let standing = match self.consult(&Request::Look { effect }).await {
+                        Err(Failure { kind: Kind::Forbidden, .. }) => None,
+                        standing => Some(standing?),
+                    };
+                    return Ok(Landing::Proposed { action: Box::new(proposal.action), standing });
+                }
+            };
+            let ask = Request::Ask {
+                effect: effect.clone(),
+                session: wish.session.clone(),
+                action: proposal.action.clone().into(),
+                demands,
+            };
             match self.consult(&ask).await? {
                 Standing { state: State::Pending, id, .. } => return Ok(Landing::AwaitingApproval { approval_id: id }),
                 // The yes was for a project that is no more: merge, and ask again.
@@ -220,7 +231,7 @@ impl Sandbox {
         let moved_on = || async {
             // In a task of its own, as a caller that goes away must not stop it between the approval and the effect.
             let (sandbox, wish) = (self.clone(), wish.clone());
-            let landing = tokio::spawn(async move { sandbox.pursue(&wish).await }).await;
+            let landing = tokio::spawn(async move { sandbox.pursue(&wish, None).await }).await;
             let landing = landing.map_err(|error| Kind::Failed.because(error))??;
             Ok(Some(landing).filter(
                 |landing| !matches!(landing, Landing::AwaitingApproval { approval_id } if approval_id == approval),

@@ -6,7 +6,7 @@ use super::{
     Sandbox,
     command::{Input, Job},
     drafts::{Place, Which},
-    proposals::{What, Wish},
+    proposals::Wish,
     toolchains,
     work::Worker,
 };
@@ -15,6 +15,7 @@ use crate::{
         approval::Effect,
         channel::{Channel, Handler},
         sandbox::{Action, Command, Draft, Landing, Manage, Request, Update},
+        work::What,
     },
     failure::{Failure, Kind},
 };
@@ -61,7 +62,7 @@ impl Handler for Client {
                     what: What::Land { tree: None },
                     by_person: true,
                 };
-                let mut landing = sandbox.pursue(&wish).await;
+                let mut landing = sandbox.pursue(&wish, None).await;
                 if matches!(
                     landing,
                     Ok(Landing::AwaitingApproval { .. }) | Err(Failure { kind: Kind::Unavailable, .. })

@@ -8,7 +8,7 @@ use super::{
     command::{Input, Job},
     drafts::{OnConflict, Place, Which},
     projects,
-    proposals::{What, Wish},
+    proposals::Wish,
 };
 use crate::{
     bus::{
@@ -38,13 +38,6 @@ impl<'a> Worker<'a> {
 
     pub async fn answer(&self, work: Work, channel: &mut Channel) -> io::Result<()> {
         let Self { sandbox, place, session } = self;
-        let wish = |effect, what| Wish {
-            effect: self.effect(effect),
-            session: session.clone(),
-            place: place.clone(),
-            what,
-            by_person: false,
-        };
         match work {
             Work::Lease => {
                 let _lease = match sandbox.lock(&place.owner, &place.project).await {
@@ -75,11 +68,15 @@ impl<'a> Worker<'a> {
                 let evidence = sandbox.check(place, session, commands, before_the_change, channel).await;
                 channel.writer.end(evidence).await
             }
-            Work::Land { effect, tree } => {
-                channel.writer.end(sandbox.pursue(&wish(effect, What::Land { tree })).await).await
-            }
-            Work::Commit { effect, message, branch } => {
-                channel.writer.end(sandbox.pursue(&wish(effect, What::Commit { message, branch })).await).await
+            Work::Offer { effect, what, cleared } => {
+                let wish = Wish {
+                    effect: self.effect(effect),
+                    session: session.clone(),
+                    place: place.clone(),
+                    what,
+                    by_person: false,
+                };
+                channel.writer.end(sandbox.pursue(&wish, cleared.as_ref()).await).await
             }
         }
     }

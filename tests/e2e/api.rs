@@ -65,7 +65,7 @@ async fn turns_run_in_order_within_a_session_and_side_by_side_across_sessions() 
         ["one", "elsewhere", "two", "three"]
     );
     let said: Vec<_> = model.last().messages()[1..].iter().map(|message| message["content"].clone()).collect();
-    assert_eq!(said, ["one", "slow", "two", "ok", "dropped", "[This turn has no reply: cancelled.]", "three"]);
+    assert_eq!(said, ["one", "slow", "two", "ok", "three"]);
 }
 
 #[tokio::test]

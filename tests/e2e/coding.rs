@@ -231,15 +231,15 @@ async fn each_profile_has_only_its_own_tools_and_context() {
 }
 
 #[tokio::test]
-async fn a_small_change_takes_five_model_calls_and_a_question_three() {
+async fn a_small_change_takes_six_model_calls_and_a_question_four() {
     let (sim, team) = with_repository(&[("a", "1\n")]).await;
     team.will(Triage, [plans(&["true"]), submits(json!({ "plan": [], "verify": [], "answer": "It holds 2." }))]);
     team.will(Implementer, [edits("a", "1", "2").and_calls("submit", json!({ "summary": "x" }))]);
-    assert_eq!(sim.code_and(&["approve"]).await.turn()["usage"]["outputTokens"], 5 * crate::model::USAGE[2]);
+    assert_eq!(sim.code_and(&["approve"]).await.turn()["usage"]["outputTokens"], 6 * crate::model::USAGE[2]);
     let ran = sim.code_unasked(&["what does it hold?"]).await;
     assert_eq!(
         (ran.code, text(&ran.task()["status"]), text(&ran.task()["summary"]), team.model.count()),
-        (0, "unchanged", "It holds 2.", 8)
+        (0, "unchanged", "It holds 2.", 10)
     );
     let [first, second] = &team.asked(Triage)[..] else { panic!() };
     assert_eq!((first.system(), &first.body["tools"]), (second.system(), &second.body["tools"]));
@@ -280,7 +280,7 @@ async fn protocols_bind_the_worker_its_checks_and_its_landing() {
     assert_lacks(&sim.sh_in("task-1", "ls ~").await, "ran");
 
     deny("tool = \"land_draft\"").await;
-    assert_holds(&sim.code_unasked(&["do it"]).await.task()["outcome"], "The protocol `no` forbids landing");
+    assert_holds(&sim.code_unasked(&["do it"]).await.task()["outcome"], "the protocol `no` forbids landing");
 }
 
 #[tokio::test]

@@ -16,7 +16,12 @@ async fn ask_prints_only_the_reply_on_stdout_and_progress_on_stderr() {
     let (sim, model) = start().await;
     model.will([says("Let me look.").and_calls("search_conversations", json!({ "query": "x" })), says("Found.")]);
     let ran = sim.run(&["ask", "where", "is it?"]).await;
-    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (0, "Found.\n", "[using search_conversations]\n"));
+    let receipt =
+        "[receipt: used search_conversations]\n[receipt: 2 model calls, 240 tokens in (200 cached) and 14 out]\n";
+    assert_eq!(
+        (ran.code, &*ran.stdout, &*ran.stderr),
+        (0, "Found.\n", &*format!("[using search_conversations]\n{receipt}"))
+    );
     assert_eq!(model.requests()[0].last(), "where is it?");
 }
 
@@ -42,7 +47,7 @@ async fn text_from_a_model_cannot_steer_the_terminal() {
     let exact = sim.ok(&["ask", "--json", "again"]).await;
     assert_eq!(serde_json::from_str::<serde_json::Value>(&exact).unwrap()["text"], hostile);
     for shown in
-        [ran.stdout, ran.stderr, exact, sim.ok(&["session", "show", "s"]).await, sim.ok(&["session", "list"]).await]
+        [ran.stdout + &ran.stderr, exact, sim.ok(&["session", "show", "s"]).await, sim.ok(&["session", "list"]).await]
     {
         assert_holds(&shown, "\\u001b");
         assert!(!shown.contains(['\u{1b}', '\u{7}', '\u{9b}', '\r', '\u{202e}']), "{shown:?}");

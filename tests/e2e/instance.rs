@@ -213,9 +213,35 @@ impl Instance {
         self.run(&["protocol", "add", path(&file)]).await
     }
 
+    /// Stores the protocol `p`, whose further keys these are.
+    pub async fn protocol(&self, rest: &str) {
+        let ran = self.add_protocol(&format!("id = 'p'\nname = 'n'\n{rest}")).await;
+        assert_eq!(ran.code, 0, "{ran:?}");
+    }
+
+    /// Makes this one clause the protocol `p`.
+    pub async fn enforce(&self, clause: &str) {
+        self.protocol(&format!("[[enforce]]\n{clause}")).await;
+    }
+
     /// A token of another person.
     pub async fn other_token(&self) -> String {
-        self.ok(&["token", "create", "test", "--user", "other"]).await.trim().into()
+        self.other_token_named("test").await
+    }
+
+    pub async fn other_token_named(&self, name: &str) -> String {
+        self.ok(&["token", "create", name, "--user", "other"]).await.trim().into()
+    }
+
+    /// A connection that the other services take for this one, which is then gone for good.
+    pub async fn pose_as(&mut self, service: sim_one::bus::Service) -> zbus::Connection {
+        let bus = sim_one::bus::connect(&sim_one::instance::Instance::Rootless(self.root.clone())).await.unwrap();
+        let pid = self.pid(service.name());
+        // Stopped, `up` does not start it again.
+        kill(Pid::from_raw(self.up.as_ref().unwrap().id().unwrap().cast_signed()), Signal::SIGSTOP).unwrap();
+        kill(pid, Signal::SIGKILL).unwrap();
+        eventually("the name is free", async || bus.request_name(service.bus_name()).await.is_ok()).await;
+        bus
     }
 
     pub fn anonymous(&self, method: Method, route: &str) -> RequestBuilder {

@@ -82,7 +82,7 @@ async fn a_last_chunk_with_usage_and_no_choices_keeps_the_reply_and_counts() {
         model.will([says("Grüße 🦀, twice 🦀")]);
         let turn = sim.say("hi").await;
         assert_reply(&turn, "Grüße 🦀, twice 🦀");
-        let recorded = &sim.json(&["usage"]).await[0];
+        let recorded = &sim.json(&["usage"]).await["days"][0];
         for usage in [&turn["usage"], recorded] {
             assert_eq!(
                 json!([usage["inputTokens"], usage["cachedTokens"], usage["outputTokens"]]),

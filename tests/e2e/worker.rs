@@ -23,6 +23,7 @@ pub enum Role {
     Debugger,
     Reviewer,
     Committer,
+    Critic,
 }
 
 impl Role {
@@ -34,6 +35,7 @@ impl Role {
             ("verify", Self::Triage),
             ("instead", Self::Debugger),
             ("summary", Self::Implementer),
+            ("scores", Self::Critic),
             ("verdict", Self::Reviewer),
             ("message", Self::Committer),
         ];
@@ -50,7 +52,7 @@ impl Role {
             Self::Orchestrator => says("Done."),
             Self::Triage => plans(&[]),
             Self::Implementer | Self::Debugger => submits(json!({ "summary": "I am done." })),
-            Self::Reviewer => submits(json!({ "verdict": "accept" })),
+            Self::Reviewer | Self::Critic => submits(json!({ "verdict": "accept" })),
             Self::Committer => submits(json!({ "message": "Change it" })),
         }
     }

@@ -38,11 +38,15 @@ const METHODS: &[(Service, &str, Who)] = &[
     (Orchestrator, "Status", Who::People),
     (Orchestrator, "OpenChannel", Who::Only(Gateway)),
     (Orchestrator, "ListProtocols", Who::People),
+    (Orchestrator, "ShowProtocol", Who::People),
+    (Orchestrator, "ExplainProtocols", Who::People),
+    (Orchestrator, "EnableProtocol", Who::Trusted(Privilege::Protocols)),
     (Orchestrator, "AddProtocol", Who::Trusted(Privilege::Protocols)),
     (Orchestrator, "RemoveProtocol", Who::Trusted(Privilege::Protocols)),
     (Approval, "Status", Who::People),
     (Approval, "OpenChannel", Who::Only(Sandbox)),
     (Approval, "OpenChannel", Who::Only(Egress)),
+    (Approval, "OpenChannel", Who::Only(Orchestrator)),
     (Approval, "ListApprovals", Who::People),
     (Approval, "Watch", Who::People),
     (Approval, "ShowApproval", Who::People),
@@ -226,7 +230,7 @@ mod tests {
     fn a_service_in_the_peoples_group_still_reaches_only_its_channel() {
         assert_eq!(
             allowed(&classify("sim-one-orchestrator".into(), false, true)),
-            ["sandbox.OpenChannel", "egress.OpenChannel"]
+            ["approval.OpenChannel", "sandbox.OpenChannel", "egress.OpenChannel"]
         );
         assert_eq!(
             allowed(&classify("sim-one-sandbox".into(), false, true)),
@@ -241,7 +245,7 @@ mod tests {
         let member = allowed(&classify("member".into(), false, true));
         assert!(member.contains(&"gateway.CreateToken".into()));
         assert!(!member.iter().any(|method| {
-            ["Secret", "AddProtocol", "Reload", "egress.Open", "approval.Open", "orchestrator.Open"]
+            ["Secret", "AddProtocol", "EnableProtocol", "Reload", "egress.Open", "approval.Open", "orchestrator.Open"]
                 .iter()
                 .any(|m| method.contains(m))
         }));

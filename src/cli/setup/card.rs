@@ -51,7 +51,7 @@ impl Provider {
 }
 
 /// The config with `card` as its primary and with this budget. All else stays, comments too.
-pub fn edit(file: &Path, before: &str, card: Option<&Card>, tokens_per_day: u32) -> Result<String> {
+pub fn edit(file: &Path, before: &str, card: Option<&Card>, tokens_per_day: u64) -> Result<String> {
     let mut config: DocumentMut = before.parse()?;
     let mut set = |path: &[&str], new: Option<Item>| {
         let (key, tables) = path.split_last()?;
@@ -66,7 +66,7 @@ pub fn edit(file: &Path, before: &str, card: Option<&Card>, tokens_per_day: u32)
         }
         Some(())
     };
-    set(&["budget", "tokens_per_day"], Some(value(i64::from(tokens_per_day)))).context("`budget` is no table")?;
+    set(&["budget", "tokens_per_day"], Some(value(i64::try_from(tokens_per_day)?))).context("`budget` is no table")?;
     if let Some(Card { name, api, base_url, model, context_tokens, secret }) = card {
         set(&["models", "primary"], Some(value(*name))).context("`models` is no table")?;
         let keys = [

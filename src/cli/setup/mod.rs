@@ -46,7 +46,7 @@ pub struct Arguments {
     key_file: Option<PathBuf>,
     /// The budget of all people together; 0 is none
     #[arg(long, value_name = "TOKENS")]
-    tokens_per_day: Option<u32>,
+    tokens_per_day: Option<u64>,
     /// Let these people use sim-one. By default, whoever ran sudo
     #[arg(long = "user", value_name = "NAME")]
     users: Vec<String>,
@@ -63,7 +63,7 @@ struct Plan {
     /// None keeps the model that is configured.
     card: Option<Card>,
     key: Option<String>,
-    tokens_per_day: u32,
+    tokens_per_day: u64,
     users: Vec<User>,
     download_hosts: Vec<Host>,
 }

@@ -16,8 +16,6 @@ use crate::{
     text,
 };
 
-const TOKENS_PER_DAY: u32 = 5_000_000;
-
 struct Asker {
     is_interactive: bool,
 }
@@ -130,12 +128,11 @@ pub fn plan(given: Arguments, instance: &Instance) -> Result<Plan> {
             old_secret.map(Into::into).or_else(|| key.as_ref().and_then(|_| numbered(card.name).find(is_unused)));
     }
 
-    let budget = if has_model { config.budget.tokens_per_day } else { TOKENS_PER_DAY };
     let tokens_per_day = asker.one(
         given.tokens_per_day,
         "tokens-per-day",
         "Budget in tokens a day, or 0 for none",
-        &budget.to_string(),
+        &config.budget.tokens_per_day.to_string(),
     )?;
     let me = User::from_uid(Uid::effective())?.context("you have no user name")?;
     let users = match instance {

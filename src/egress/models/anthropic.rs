@@ -42,7 +42,7 @@ pub fn encode(prompt: &Prompt) -> Vec<u8> {
     let settings = json!({
         "model": card.model,
         "stream": true,
-        "max_tokens": card.output_tokens(),
+        "max_tokens": prompt.output_limit.unwrap_or(card.output_tokens()),
         "thinking": thinking,
         "output_config": effort,
         "tools": tools.collect::<Vec<_>>(),
@@ -145,6 +145,7 @@ impl Stream {
             input_tokens: self.input_tokens.into_iter().fold(0, u32::saturating_add),
             cached_tokens: self.input_tokens[2],
             output_tokens: tokens(&counts["output_tokens"]).max(usage.output_tokens),
+            ..Usage::default()
         };
     }
 

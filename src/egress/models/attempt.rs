@@ -1,6 +1,6 @@
 //! One HTTP request to a provider, and the reading of its stream.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::{
@@ -24,18 +24,28 @@ use crate::{
         chat::Usage,
         model::{Completion, Request},
     },
-    config::models::{Api, Card},
+    config::{
+        Config,
+        models::{Api, Card},
+    },
+    egress::budget::{Budgets, Meter},
     name::Name,
 };
 
 const MAX_STREAM_BYTES: usize = 64 << 20;
+/// What a limit on the reply adds to a request.
+const LIMIT_BYTES: usize = 40;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// Ends a stream that trickles for ever.
 const LONGEST_CALL: Duration = Duration::from_secs(3600);
 /// How long to wait for what follows a finished reply: its usage, and the end of the body.
 const TAIL: Duration = Duration::from_secs(2);
 
+type Encoder = fn(&Prompt) -> Vec<u8>;
+
 pub struct Attempt<'a> {
+    pub budgets: &'a Arc<Budgets>,
+    pub config: &'a Arc<Config>,
     pub client: &'a Client,
     pub name: &'a Name,
     pub card: &'a Card,
@@ -46,24 +56,28 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    pub async fn run(&self, usage: &mut Usage, caller: &mut Writer) -> Result<Completion, Fault> {
-        let prompt = Prompt::new(self.request, self.card, self.narrated);
-        let (path, body, decoder): (_, _, Box<dyn Decoder>) = match self.card.api {
-            Api::Openai => {
-                ("chat/completions", chat_completions::encode(&prompt), Box::<chat_completions::Stream>::default())
-            }
-            Api::OpenaiResponses => ("responses", responses::encode(&prompt), Box::<responses::Stream>::default()),
-            Api::Anthropic => {
-                (anthropic::path(self.card), anthropic::encode(&prompt), Box::<anthropic::Stream>::default())
-            }
+    pub async fn run(&self, caller: &mut Writer) -> Result<Completion, Fault> {
+        let mut prompt = Prompt::new(self.request, self.card, self.narrated);
+        let (path, encode, decoder): (_, Encoder, Box<dyn Decoder>) = match self.card.api {
+            Api::Openai => ("chat/completions", chat_completions::encode, Box::<chat_completions::Stream>::default()),
+            Api::OpenaiResponses => ("responses", responses::encode, Box::<responses::Stream>::default()),
+            Api::Anthropic => (anthropic::path(self.card), anthropic::encode, Box::<anthropic::Stream>::default()),
         };
+        let mut body = encode(&prompt);
+        let reserved = self.budgets.reserve(self.config, self.request, self.name, body.len() + LIMIT_BYTES).await;
+        let mut reservation = reserved.map_err(Fault::unreserved)?;
+        if std::mem::replace(&mut prompt.output_limit, reservation.output_limit) != reservation.output_limit {
+            body = encode(&prompt);
+        }
+        let meter = &mut reservation.meter;
         let call = async {
-            let response = timeout(self.stall(), self.send(path, body)).await.map_err(|_| self.stalled())??;
-            self.read(response, decoder, usage, caller).await
+            let response = timeout(self.stall(), self.send(path, body, meter)).await.map_err(|_| self.stalled())??;
+            self.read(response, decoder, meter, caller).await
         };
         let too_long = || Fault::new(Remedy::NextCard, "the reply was still not finished after an hour");
         let (reply, stop) = timeout(LONGEST_CALL, call).await.map_err(|_| too_long())??.finish(prompt.origin)?;
-        Ok(Completion { reply, stop, card: self.name.to_string(), usage: *usage })
+        let (usage, warnings) = reservation.finish().await;
+        Ok(Completion { reply, stop, card: self.name.to_string(), usage, warnings })
     }
 
     fn stall(&self) -> Duration {
@@ -75,7 +89,7 @@ impl Attempt<'_> {
         Fault::new(Remedy::Stalled, format_args!("the provider sent nothing for {seconds} s (`stall_seconds`)"))
     }
 
-    async fn send(&self, path: &str, body: Vec<u8>) -> Result<Response, Fault> {
+    async fn send(&self, path: &str, body: Vec<u8>, meter: &mut Meter) -> Result<Response, Fault> {
         let mut url = self.card.base_url.clone();
         url.set_path(&format!("{}/{path}", self.card.base_url.path().trim_end_matches('/')));
         let mut request = self.client.post(url).header(CONTENT_TYPE, "application/json").body(body);
@@ -92,13 +106,16 @@ impl Attempt<'_> {
             request = request.header(name, value);
         }
 
+        meter.is_sent = true;
         let mut response = request.send().await.map_err(|error| {
+            meter.is_sent = !error.is_connect();
             let origin = self.card.base_url.origin().ascii_serialization();
             Fault::passing(format_args!("cannot reach {origin}: {}", anyhow::anyhow!(error.without_url()).root_cause()))
         })?;
         if response.status().is_success() {
             return Ok(response);
         }
+        meter.is_sent = false;
         let mut body = Vec::new();
         while let (..MAX_ERROR_BYTES, Ok(Some(chunk))) = (body.len(), response.chunk().await) {
             body.extend(chunk);
@@ -117,7 +134,7 @@ impl Attempt<'_> {
         &self,
         response: Response,
         mut decoder: Box<dyn Decoder>,
-        usage: &mut Usage,
+        meter: &mut Meter,
         caller: &mut Writer,
     ) -> Result<Draft, Fault> {
         let streamed =
@@ -152,7 +169,8 @@ impl Attempt<'_> {
                         )));
                     }
                 };
-                flow = flow.max(self.decode(&data, &mut *decoder, &mut draft, usage)?);
+                flow = flow.max(self.decode(&data, &mut *decoder, &mut draft, &mut meter.usage)?);
+                meter.reply_bytes = draft.bytes();
                 if flow == Flow::Done {
                     break;
                 }

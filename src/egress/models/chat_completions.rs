@@ -22,7 +22,7 @@ pub fn encode(prompt: &Prompt) -> Vec<u8> {
         "model": card.model,
         "stream": true,
         "stream_options": { "include_usage": true },
-        limit: card.output_limit(),
+        limit: prompt.output_limit,
         "reasoning_effort": card.reasoning,
         "prompt_cache_key": prompt.is_openai().then_some(&request.session),
         "cache_control": ask_to_cache.then(|| json!({ "type": "ephemeral" })),
@@ -85,6 +85,7 @@ impl Decoder for Stream {
                 input_tokens: tokens(&counts["prompt_tokens"]),
                 cached_tokens: tokens(&counts["prompt_tokens_details"]["cached_tokens"]),
                 output_tokens: tokens(&counts["completion_tokens"]),
+                ..Usage::default()
             };
         }
         let choice = &event["choices"][0];

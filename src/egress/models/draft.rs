@@ -32,6 +32,15 @@ impl Draft {
         Ok(self.parts.len() - 1)
     }
 
+    pub fn bytes(&self) -> usize {
+        let sizes = self.parts.iter().map(|part| match part {
+            Part::Text(part) => part.text.len(),
+            Part::Reasoning(part) => part.text.len(),
+            Part::Call(call) => call.name.len() + call.arguments.len(),
+        });
+        sizes.sum()
+    }
+
     pub fn show_text(&mut self, more: &str) {
         self.shown_bytes += more.len();
         match self.news.last_mut() {
@@ -58,14 +67,15 @@ impl Draft {
     pub fn finish(mut self, origin: String) -> Result<(Reply, Stop), Fault> {
         let stop = self.stop.ok_or_else(|| Fault::passing("the stream ended before the reply did"))?;
         self.parts.retain(|part| !matches!(part, Part::Text(part) if part.text.is_empty()));
-        let (mut ids, mut bytes, mut marked) = (HashSet::new(), 0, false);
+        within_limit(self.bytes())?;
+        let (mut ids, mut marked) = (HashSet::new(), false);
         let mut last_call = None;
         for part in &mut self.parts {
             match part {
-                Part::Text(part) => (bytes, marked) = (bytes + part.text.len(), marked || part.phase.is_some()),
-                Part::Reasoning(part) => (bytes, marked) = (bytes + part.text.len(), true),
+                Part::Text(part) => marked |= part.phase.is_some(),
+                Part::Reasoning(_) => marked = true,
                 Part::Call(call) => {
-                    (bytes, marked) = (bytes + call.name.len() + call.arguments.len(), marked || call.seal.is_some());
+                    marked |= call.seal.is_some();
                     // Results are matched to calls by id, and some providers give none or repeat one.
                     if call.id.is_empty() || !ids.insert(call.id.clone()) {
                         call.id = format!("call_{}", uuid::Uuid::now_v7().simple());
@@ -74,7 +84,6 @@ impl Draft {
                 }
             }
         }
-        within_limit(bytes)?;
         if let Some(call) = last_call {
             call.cut_off = stop == Stop::OutputLimit;
         }

@@ -8,7 +8,11 @@ use std::{
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
-use crate::{config::models::Card, text};
+use crate::{
+    config::models::Card,
+    failure::{Failure, Kind},
+    text,
+};
 
 const MAX_QUOTED_BYTES: usize = 600;
 
@@ -39,6 +43,7 @@ pub enum Remedy {
     Shrink,
     /// Only a person can mend this, and falling back would hide it from them.
     Stop,
+    OverBudget,
 }
 
 #[derive(Debug)]
@@ -57,6 +62,13 @@ impl Fault {
 
     pub fn stop(summary: impl Display) -> Self {
         Self::new(Remedy::Stop, summary)
+    }
+
+    pub fn unreserved(failure: Failure) -> Self {
+        match failure.kind {
+            Kind::OverLimit => Self::new(Remedy::OverBudget, failure),
+            _ => Self::stop(failure.during("cannot reserve its budget")),
+        }
     }
 
     pub fn passing(summary: impl Display) -> Self {

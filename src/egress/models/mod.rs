@@ -16,14 +16,14 @@ use self::{
     attempt::Attempt,
     fault::{Fault, Remedy},
 };
-use super::{Egress, budget, usage};
+use super::Egress;
 use crate::{
     bus::{
         channel::{Channel, Handler, Writer},
         chat::Update,
         model::{Completion, Request},
     },
-    config::models::Card,
+    config::Config,
     failure::{Kind, Result},
     log,
     name::Name,
@@ -50,17 +50,19 @@ impl Egress {
     async fn complete(&self, request: &Request, caller: &mut Writer) -> Result<Completion> {
         let config = self.config.get();
         let chain = config.models.chain(request.profile)?;
-        budget::check(&self.store, &config.budget).await?;
         let mut reasons = Vec::new();
-        for (place, &(name, card)) in chain.iter().enumerate() {
+        for (place, &(name, _)) in chain.iter().enumerate() {
             let last = place + 1 == chain.len();
-            let fault = match self.ask_card(request, name, card, last, caller).await {
+            let fault = match self.ask_card(&config, request, name, last, caller).await {
                 Ok(completion) => {
                     self.troubles.lock().remove(&**name);
                     return Ok(completion);
                 }
                 Err(fault) => fault,
             };
+            if fault.remedy == Remedy::OverBudget {
+                return Err(Kind::OverLimit.because(fault.message));
+            }
             reasons.push(format!("card `{name}`: {}", fault.message));
             if fault.remedy == Remedy::Shrink {
                 return Err(Kind::TooLarge.because(reasons.join("; ")));
@@ -76,37 +78,34 @@ impl Egress {
 
     async fn ask_card(
         &self,
+        config: &Arc<Config>,
         request: &Request,
         name: &Name,
-        card: &Card,
         last: bool,
         caller: &mut Writer,
     ) -> Result<Completion, Fault> {
+        let card = config.models.card(name);
         let key = card.secret.as_ref().map(|secret| self.secrets.get(secret)).transpose().map_err(Fault::stop)?;
         let client = self.clients.for_url(&card.base_url).map_err(Fault::stop)?;
-        let mut attempt = Attempt { client, name, card, key, request, narrated: false };
+        let mut attempt = Attempt { budgets: &self.budgets, config, client, name, card, key, request, narrated: false };
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(400))
             .with_max_times(RETRIES_PER_CARD)
             .with_jitter()
             .build();
         loop {
-            let mut entry = usage::Entry::new(&self.store, request, name, card);
-            let outcome = attempt.run(&mut entry.usage, caller).await;
-            if let Some(recorded) = entry.record(outcome.is_err()) {
-                recorded.await.map_err(|failure| Fault::stop(failure.during("cannot record usage")))?;
-            }
-            let fault = match outcome {
+            let fault = match attempt.run(caller).await {
                 Ok(completion) => {
                     let (card, usage) = (&**name, completion.usage);
-                    tracing::info!(target: log::ROUTINE, message_id = log::MODEL_CALLED, sim_one_event = request.event, card, input_tokens = usage.input_tokens, output_tokens = usage.output_tokens, "card {card} answered");
+                    tracing::info!(target: log::ROUTINE, message_id = log::MODEL_CALLED, sim_one_event = request.payer.event, card, input_tokens = usage.input_tokens, output_tokens = usage.output_tokens, "card {card} answered");
                     return Ok(completion);
                 }
+                Err(fault) if fault.remedy == Remedy::OverBudget => return Err(fault),
                 Err(fault) => fault,
             };
             tracing::warn!(
                 message_id = log::MODEL_FAILED,
-                sim_one_event = request.event,
+                sim_one_event = request.payer.event,
                 card = &**name,
                 "model call failed: {}",
                 fault.summary

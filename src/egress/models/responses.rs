@@ -22,7 +22,7 @@ pub fn encode(prompt: &Prompt) -> Vec<u8> {
         "model": card.model,
         "stream": true,
         "store": false,
-        "max_output_tokens": card.output_limit(),
+        "max_output_tokens": prompt.output_limit,
         "reasoning": card.reasoning.map(|effort| json!({ "effort": effort, "summary": "auto" })),
         "include": card.reasoning.map(|_| ["reasoning.encrypted_content"]),
         "prompt_cache_key": request.session,
@@ -86,6 +86,7 @@ impl Decoder for Stream {
                     input_tokens: tokens(&response["usage"]["input_tokens"]),
                     cached_tokens: tokens(&response["usage"]["input_tokens_details"]["cached_tokens"]),
                     output_tokens: tokens(&response["usage"]["output_tokens"]),
+                    ..Usage::default()
                 };
                 draft.stop = Some(match response["incomplete_details"]["reason"].as_str() {
                     None if kind == "response.completed" => Stop::Finished,

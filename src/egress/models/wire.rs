@@ -22,6 +22,7 @@ pub struct Prompt<'a> {
     pub tools: &'a [Arc<ToolSpec>],
     /// Reasoning goes back only to the origin that made it; any other would refuse it.
     pub origin: String,
+    pub output_limit: Option<u32>,
     narrated: bool,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Prompt<'a> {
         let identity = serde_json::to_vec(&(card.api, &card.base_url, &card.model, prefix)).unwrap_or_default();
         let origin = hex::encode(&Sha256::digest(identity)[..8]);
         // Without tools on offer, providers refuse a history that holds calls.
-        Self { request, card, tools, origin, narrated: narrated || tools.is_empty() }
+        Self { request, card, tools, origin, output_limit: card.output_limit(), narrated: narrated || tools.is_empty() }
     }
 
     /// The history. `round` writes one reply with its results, and is told whether the reply is this origin's own.

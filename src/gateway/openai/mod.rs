@@ -65,7 +65,7 @@ pub async fn complete(
     let wait = if request.stream == Some(true) { Wait::WithUpdates } else { Wait::ForEnd };
     let with_usage = request.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true));
     let (target, text) = request.into_thread()?;
-    let message = chat::submission(&caller, &headers, target, None, text)?;
+    let message = chat::submission(&caller, &headers, target, Default::default(), text)?;
     // A caller with a key means to come back for the answer.
     let cancel =
         message.idempotency_key.is_none().then(|| caller.asks(Action::Cancel { event: message.event.clone() }));
@@ -91,6 +91,7 @@ pub async fn complete(
     let message = json!({ "role": "assistant", "content": turn.text, "refusal": null });
     completion["choices"] = json!([{ "index": 0, "message": message, "logprobs": null, "finish_reason": reason }]);
     completion["usage"] = usage(turn.usage);
+    completion["receipt"] = json!(turn.receipt);
     Ok(Json(completion).into_response())
 }
 
@@ -115,7 +116,7 @@ fn head(event: &str, object: &str) -> Value {
 fn finish_reason(turn: &Turn) -> Option<&'static str> {
     match turn.status {
         Status::Completed => Some(if turn.truncated { "length" } else { "stop" }),
-        Status::Blocked => Some("content_filter"),
+        Status::Blocked | Status::Rejected => Some("content_filter"),
         Status::AwaitingApproval => Some("stop"),
         Status::Running | Status::Cancelled | Status::Error => None,
     }
@@ -203,6 +204,7 @@ impl Chunks {
         let unsent =
             turn.text.strip_prefix(&self.sent).ok_or("the provider's final reply differs from what it streamed")?;
         let mut data = Vec::from_iter((!unsent.is_empty()).then(|| self.text(unsent)));
+        self.head["receipt"] = json!(turn.receipt);
         data.push(self.chunk(json!({}), Some(reason)));
         if self.with_usage {
             (self.head["choices"], self.head["usage"]) = (json!([]), usage(turn.usage));

@@ -99,6 +99,8 @@ impl Briefs<'_> {
         self.start(true).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
             .with("# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n", withheld).with("# Checks that always run, and need not be in `verify`\n", own)
             .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
+            .with("# An earlier answer\n", self.stages.summary())
+            .with("# It is sent back, because\n", last!(self.stages, Judged).map(|critique| critique.findings()).unwrap_or_default())
             .with("# Files, as read_file shows them\n", files)
     }
 
@@ -106,6 +108,7 @@ impl Briefs<'_> {
         let brief = self.start(true).with("# The plan\n", self.plan());
         match self.stages.0.last() {
             Some(Stage::Reviewed(review)) => brief.with("# Done so far\n", self.so_far()).with("# The review asks for these changes\n", bullets(&review.findings)),
+            Some(Stage::Judged(critique)) => brief.with("# Done so far\n", self.so_far()).with("# It is sent back, because\n", critique.findings()).with("# The checks\n", checks(last!(self.stages, Checked))),
             Some(Stage::Offered(Ok(Landing::Changed { conflicts }))) => brief.with("# Done so far\n", self.so_far()).with(
                 "# The project has changed in the same places. Keep what both sides meant, and remove the conflict markers, in\n",
                 bullets(conflicts),

@@ -3,34 +3,40 @@
 //! A task has a lane of its own in the turn's journal, and each child session another.
 
 mod briefs;
+mod offer;
 mod result;
 pub mod stages;
 
+use std::sync::Arc;
+
 use rusqlite::Connection;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use self::{
     briefs::{Brief, Briefs},
+    offer::Offered,
     stages::{Next, Stage, Stages, last},
 };
 use super::{
-    agent::{self, Scope},
+    child, critic,
     event::Event,
     gate::Permit,
-    history::History,
     journal::{self, Journal, Step},
     models::Model,
     profile::{self, Profile},
+    scope::{Assignment, Halt, Scope},
     tools::{
-        self, Performed, remember,
+        self, Performed, Worker, remember,
         submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
     },
 };
 use crate::{
     bus::{
-        chat::{Status, Task, Update},
+        chat::{Task, TaskStatus, Update},
+        protocol::{ActionFacts, Point, Yield},
         sandbox::Landing,
-        work::{Evidence, Files, GitQuery, GitView, Read, Work},
+        work::{Evidence, Files, GitQuery, GitView, Read, What, Work},
     },
     failure::{Kind, Result},
     store::Json,
@@ -41,23 +47,63 @@ use crate::{
 const LANES_PER_TASK: i64 = 1000;
 const MAX_FILES_SHOWN: usize = 4;
 
-pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
-    let scope = permit.scope();
-    let lane = permit.place as i64 * LANES_PER_TASK;
-    let event = scope.live.event.clone();
-    let earlier = permit.store().run(move |db| earlier_tasks(db, &event)).await?;
-    let mut lead = Lead { scope, task, earlier, effect: permit.effect(), lane, journal: scope.journal(lane).await? };
-    match scope.orchestrator.effects.while_leased(scope.live, lead.run()).await {
-        Ok(performed) => performed,
-        Err(failure) => lead.journal.commit(Step::Stage(Stage::Failed(failure))).await.map(|()| lead.result()),
-    }
+fn assignment(permit: &Permit) -> Assignment {
+    Assignment { id: permit.effect(), worker: Worker::CodingWorker.name(), workflow: Worker::CodingWorker.workflow() }
 }
 
-/// The outcome of a landing that the orchestrator asked for itself, as that of a task.
-pub fn offered(landing: Result<Landing>) -> Performed {
-    let task = result::of(&Stages(vec![&Stage::Offered(landing)]), Default::default());
+async fn open_lane(permit: &Permit<'_>, title: &str) -> Result<Journal> {
+    permit.scope().open(permit.place as i64 * LANES_PER_TASK, permit.lane, title).await
+}
+
+pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
+    let assignment = assignment(&permit);
+    let scope = Scope { assignment: Some(&assignment), ..permit.scope() };
+    let event = scope.live.event.clone();
+    let earlier = permit.store().run(move |db| earlier_tasks(db, &event)).await?;
+    let mut lead =
+        Lead { scope, task, earlier, effect: permit.effect(), journal: open_lane(&permit, "Coding Worker").await? };
+    let work = scope.orchestrator.effects.while_leased(scope.live, scope.in_time(permit.used, lead.run()));
+    match work.await.unwrap_or_else(|failure| Err(failure.into())) {
+        Err(Halt::Parked(wait)) => return lead.journal.commit_noted().await.map(|()| Performed::Parked(wait)),
+        Err(Halt::Failed(failure)) => {
+            scope.orchestrator.effects.abandon(&scope.live.event, lead.next_effect());
+            lead.finish(Stage::Failed(failure)).await?;
+        }
+        Ok(()) | Err(Halt::Reload) => {}
+    }
+    lead.result().await
+}
+
+/// A landing that the orchestrator asks for itself. It is judged as a worker's would be, and ends as a task does.
+pub async fn land_as_it_is(permit: Permit<'_>) -> Result<Performed> {
+    let (assignment, mut journal) = (assignment(&permit), open_lane(&permit, "Landing").await?);
+    let scope = Scope { assignment: Some(&assignment), ..permit.scope() };
+    let offered = offer::offer(scope, &mut journal, permit.effect(), What::Land { tree: None }, None).await;
+    journal.commit_noted().await?;
+    let stage = match offered {
+        Ok(Offered::Asked(Err(failure))) if failure.kind != Kind::Forbidden => return Err(failure),
+        Ok(Offered::Asked(landing)) => Stage::Offered(landing),
+        Ok(Offered::Refused(critique)) => Stage::Judged(critique),
+        Err(Halt::Parked(wait)) => return Ok(Performed::Parked(wait)),
+        Err(Halt::Failed(failure)) => return Err(failure),
+        Err(Halt::Reload) => return Err(Kind::Failed.because("a landing enters no workflow")),
+    };
+    let task = result::of(&Stages(vec![&stage]), journal::usage(journal.steps()));
     let told = task.outcome.clone();
-    Performed::Recorded(Box::new(Step::Delegated(task)), told)
+    Ok(Performed::Recorded(Box::new(Step::Delegated(task)), told))
+}
+
+/// What a clause at the reply knows of the turn's tasks that changed files.
+pub fn changes(steps: &[Arc<Step>]) -> ActionFacts {
+    let tasks: Vec<_> = journal::tasks(steps).filter(|task| !task.files.is_empty()).collect();
+    let everywhere = |command: &String| tasks.iter().all(|task| offer::passed(&task.evidence).contains(command));
+    let in_project = |path: &String| path.splitn(3, '/').nth(2).unwrap_or(path).to_owned();
+    ActionFacts {
+        files: tasks.iter().flat_map(|task| &task.files).map(in_project).collect(),
+        verified: !tasks.is_empty() && tasks.iter().all(|task| task.verified),
+        passed: tasks.iter().take(1).flat_map(|task| offer::passed(&task.evidence)).filter(everywhere).collect(),
+        ..ActionFacts::default()
+    }
 }
 
 fn earlier_tasks(db: &Connection, event: &Event) -> Result<Vec<String>> {
@@ -77,7 +123,6 @@ struct Lead<'a> {
     task: String,
     earlier: Vec<String>,
     effect: String,
-    lane: i64,
     journal: Journal,
 }
 
@@ -92,30 +137,62 @@ fn stages(journal: &Journal) -> Stages<'_> {
 }
 
 impl Lead<'_> {
-    async fn run(&mut self) -> Result<Performed> {
+    fn next_effect(&self) -> String {
+        format!("{}.{}", self.effect, stages(&self.journal).0.len())
+    }
+
+    async fn run(&mut self) -> Result<(), Halt> {
         loop {
-            let (next, effect) =
-                (stages(&self.journal).next(), format!("{}.{}", self.effect, stages(&self.journal).0.len()));
-            if next == Next::End {
-                return Ok(self.result());
-            }
-            let stage = match self.perform(next, effect.clone()).await.unwrap_or_else(Stage::Failed) {
-                Stage::Offered(Ok(Landing::AwaitingApproval { approval_id }))
-                | Stage::Committed(Ok(Landing::AwaitingApproval { approval_id })) => {
-                    return Ok(Performed::Parked { approval: approval_id, effect });
-                }
-                stage => stage,
+            let stage = match stages(&self.journal).next() {
+                Next::End => return Ok(()),
+                next => self.perform(next).await?,
             };
-            self.announce(&stage);
-            self.journal.commit(Step::Stage(stage)).await?;
+            self.finish(stage).await?;
         }
     }
 
-    fn result(&self) -> Performed {
+    async fn finish(&mut self, stage: Stage) -> Result<()> {
+        self.announce(&stage);
+        self.scope.live.take_notes().into_iter().for_each(|step| self.journal.note(step));
+        self.journal.commit(Step::Stage(stage)).await
+    }
+
+    fn answer(&self) -> ActionFacts {
+        let text = stages(&self.journal).summary();
+        ActionFacts { kind: Yield::Answer, tool: String::new(), text, ..offer::change(self.scope, &self.journal) }
+    }
+
+    /// A model's words leave the task only if the critic passed them, or no clause would have had them judged.
+    async fn result(&mut self) -> Result<Performed> {
         let stages = stages(&self.journal);
-        let task = result::of(&stages, journal::usage(self.journal.steps()));
-        let told = result::tell(&task, &stages);
-        Performed::Recorded(Box::new(Step::Delegated(task)), told)
+        let mut task = result::of(&stages, journal::usage(self.journal.steps()));
+        let last_work = stages
+            .0
+            .iter()
+            .rev()
+            .find(|stage| !matches!(stage, Stage::Prepared(_) | Stage::Committed(_) | Stage::Failed(_)));
+        let verdict = match last_work {
+            Some(Stage::Judged(critique)) => Some(critique.passes()),
+            Some(Stage::Offered(Ok(Landing::Landed { .. }))) => Some(true),
+            _ => None,
+        };
+        let told = match verdict.unwrap_or_else(|| !self.scope.bundle.watches(&self.answer())) {
+            true => result::tell(&task, &stages),
+            false => {
+                task = task.without_words();
+                task.outcome.clone()
+            }
+        };
+        if verdict.is_none() && task.status != TaskStatus::NotLanded {
+            let fault = match task.status {
+                TaskStatus::Failed => Some("the task failed".into()),
+                TaskStatus::Rejected => Some("the review did not accept it".into()),
+                _ => None,
+            };
+            critic::conclude(self.scope, &mut self.journal, "the worker's result".into(), fault);
+            self.journal.commit_noted().await?;
+        }
+        Ok(Performed::Recorded(Box::new(Step::Delegated(task)), told))
     }
 
     fn show(&self, stage: &str, text: impl Into<String>) {
@@ -148,42 +225,51 @@ impl Lead<'_> {
         }
     }
 
-    async fn work<T: DeserializeOwned>(&self, work: Work) -> Result<T> {
-        self.scope.orchestrator.effects.work(self.scope.live, work).await
+    /// A call that the lead makes on a profile's behalf, as the gate would show it to a clause.
+    fn call(&self, tool: &tools::Tool, arguments: &serde_json::Value) -> Result<ActionFacts> {
+        let (_, facts) =
+            tool.parse(&arguments.to_string(), self.scope.worker()).map_err(|problem| Kind::Failed.because(problem))?;
+        Ok(ActionFacts { called: journal::called(self.journal.steps()), ..facts })
     }
 
-    /// What the lead reads on a profile's behalf. It is left out if that tool is denied, or fails.
-    async fn look(&self, tool: &tools::Tool, work: Work) -> String {
-        if self.scope.bundle.denies(tool.name).is_some() {
-            String::new()
-        } else {
-            self.work(work).await.unwrap_or_default()
-        }
+    /// It is left out if it fails, or if any clause has a say in it: the profile can still make the call itself.
+    async fn look(&self, tool: &tools::Tool, arguments: serde_json::Value, work: Work) -> String {
+        let is_free = self.call(tool, &arguments).is_ok_and(|call| {
+            self.scope.rule(&call).is_silent
+                && !self.scope.bundle.watches(&ActionFacts { at: Some(Point::Result), kind: Yield::Output, ..call })
+        });
+        if is_free { self.scope.work(work).await.unwrap_or_default() } else { String::new() }
     }
 
     /// The first of these files. A model that has been shown one needs no call to read it, and does not guess at it.
     async fn read(&self, paths: Vec<&str>) -> String {
         let mut files = String::new();
         for path in paths.into_iter().take(MAX_FILES_SHOWN) {
-            let request = Files::Read(Read { path: path.into(), line: 1, count: 300 });
-            let content = self.look(&tools::READ_FILE, Work::Files { effect: None, request }).await;
-            files.extend((!content.is_empty()).then(|| format!("## {path}\n{content}\n")));
+            let read = Read { path: path.into(), line: 1, count: 300 };
+            let content = self
+                .look(&tools::READ_FILE, json!(read), Work::Files { effect: None, request: Files::Read(read) })
+                .await;
+            if !content.is_empty() {
+                files += &format!("## {path}\n{content}\n");
+                self.scope.live.note(Step::Read(path.into()));
+            }
         }
         files
     }
 
     async fn git(&self, show: GitView) -> String {
-        self.look(&tools::GIT, Work::Git(GitQuery { show, path: String::new() })).await
+        let query = GitQuery { show, path: String::new() };
+        self.look(&tools::GIT, json!(query), Work::Git(query)).await
     }
 
-    async fn perform(&mut self, next: Next, effect: String) -> Result<Stage> {
+    async fn perform(&mut self, next: Next) -> Result<Stage, Halt> {
+        let (scope, effect) = (self.scope, self.next_effect());
         let done: Vec<Stage> = stages(&self.journal).0.into_iter().cloned().collect();
         let (stages, task) = (Stages(done.iter().collect()), self.task.clone());
         let earlier = self.earlier.clone();
-        let briefs =
-            Briefs { task: &task, earlier: &earlier, message: &self.scope.live.event.message, stages: &stages };
+        let briefs = Briefs { task: &task, earlier: &earlier, message: &scope.live.event.message, stages: &stages };
         Ok(match next {
-            Next::Brief | Next::End => Stage::Briefed(self.work(Work::Brief).await?),
+            Next::Brief | Next::End => Stage::Briefed(scope.work(Work::Brief).await?),
             Next::Triage => {
                 // Prose in place of a result is most likely a plan. With no check named, the change is unverified.
                 let in_prose = |text: String| Triage { plan: vec![text], ..Triage::default() };
@@ -208,7 +294,7 @@ impl Lead<'_> {
                 Stage::Debugged(diagnosis.unwrap_or_else(|summary| Diagnosis { summary, instead: Vec::new() }))
             }
             Next::Review => {
-                let diff = self.work(Work::Git(GitQuery { show: GitView::Diff, path: String::new() })).await?;
+                let diff = scope.work(Work::Git(GitQuery { show: GitView::Diff, path: String::new() })).await?;
                 let without_verdict = |text: String| Review {
                     verdict: Verdict::Reject,
                     findings: vec![format!("no verdict was given: {}", text::head(&text, 2000))],
@@ -217,9 +303,19 @@ impl Lead<'_> {
                     self.child(&profile::CODE_REVIEW, briefs.reviewer(diff)).await?.unwrap_or_else(without_verdict),
                 )
             }
+            Next::JudgeAnswer => {
+                let answer = self.answer();
+                Stage::Judged(Box::new(
+                    critic::clear(scope, &mut self.journal, &done.len().to_string(), &answer, Some(&task)).await?,
+                ))
+            }
             Next::Land => {
-                let tree = last!(stages, Checked).map(|evidence| evidence.tree.clone());
-                Stage::Offered(self.offer(effect.clone(), Work::Land { effect, tree }).await)
+                let what = What::Land { tree: last!(stages, Checked).map(|evidence| evidence.tree.clone()) };
+                let report = offer::Report { task: &task, summary: stages.summary() };
+                match offer::offer(scope, &mut self.journal, effect, what, Some(report)).await? {
+                    Offered::Asked(landing) => Stage::Offered(landing),
+                    Offered::Refused(critique) => Stage::Judged(critique),
+                }
             }
             Next::PrepareCommit => {
                 let publication = self
@@ -233,67 +329,60 @@ impl Lead<'_> {
             Next::Commit => {
                 let Publication { message, branch } = last!(stages, Prepared).cloned().unwrap_or_default();
                 let branch = Some(branch.trim().to_owned()).filter(|branch| !branch.is_empty());
-                Stage::Committed(self.offer(effect.clone(), Work::Commit { effect, message, branch }).await)
+                Stage::Committed(
+                    match offer::offer(scope, &mut self.journal, effect, What::Commit { message, branch }, None).await?
+                    {
+                        Offered::Asked(landing) => landing,
+                        Offered::Refused(critique) => {
+                            Err(Kind::Forbidden.because(critique.judgement.reasons()).during("nothing was committed"))
+                        }
+                    },
+                )
             }
         })
     }
 
-    /// A check that the model chose is a command of the model's, so it falls under any protocol about `shell`.
-    async fn check(&self, stages: &Stages<'_>, before_the_change: bool) -> Result<Evidence> {
-        let commands =
-            if self.scope.bundle.denies(tools::SHELL.name).is_some() { Vec::new() } else { stages.chosen_checks() };
-        if !commands.is_empty() || last!(stages, Briefed).is_some_and(|briefing| !briefing.checks.is_empty()) {
-            self.show("handoff", if before_the_change { "checks, before the change" } else { "checks" });
+    /// A check that the model chose is a command of the model's, so it falls under any clause about `shell`.
+    async fn check(&mut self, stages: &Stages<'_>, before_the_change: bool) -> Result<Evidence, Halt> {
+        let (scope, mut commands) = (self.scope, Vec::new());
+        for command in stages.chosen_checks() {
+            let call = self.call(&tools::SHELL, &json!({ "command": command }))?;
+            commands.extend(
+                critic::clear(scope, &mut self.journal, "check", &call, None).await?.passes().then_some(command),
+            );
         }
-        self.work(Work::Check { commands, before_the_change }).await
-    }
-
-    /// The lead's landings and commits fall under any protocol about `land_draft`.
-    async fn offer(&self, effect: String, work: Work) -> Result<Landing> {
-        let offered = match self.scope.bundle.denies(tools::LAND_DRAFT.name) {
-            Some(protocol) => {
-                Err(Kind::Forbidden.because(format_args!("the protocol `{protocol}` forbids landing and committing")))
-            }
-            None => self.work(work).await,
+        // Which checks the protocols require can depend on the files, and a check can change those.
+        let mut change = ActionFacts {
+            files: last!(stages, Checked).map(|evidence| evidence.files.clone()).unwrap_or_default(),
+            ..offer::change(scope, &self.journal)
         };
-        offered.inspect_err(|_| self.scope.orchestrator.effects.abandon(&self.scope.live.event, effect))
+        let mut seen = None;
+        loop {
+            let known = commands.len();
+            for required in scope.bundle.required_checks(&scope.event_facts(), &change) {
+                commands.extend((!commands.contains(&required)).then_some(required));
+            }
+            if let Some(evidence) = seen.filter(|_| before_the_change || commands.len() == known) {
+                return Ok(evidence);
+            }
+            if !commands.is_empty() || last!(stages, Briefed).is_some_and(|briefing| !briefing.checks.is_empty()) {
+                self.show("handoff", if before_the_change { "checks, before the change" } else { "checks" });
+            }
+            let evidence: Evidence = scope.work(Work::Check { commands: commands.clone(), before_the_change }).await?;
+            change.files.clone_from(&evidence.files);
+            seen = Some(evidence);
+        }
     }
 
-    /// Runs a profile's session, or takes it up where it stood. The inner error is what it said in place of a result.
     async fn child<T: DeserializeOwned>(
         &mut self,
         profile: &'static Profile,
         brief: Brief,
-    ) -> Result<Result<T, String>> {
+    ) -> Result<Result<T, String>, Halt> {
         self.show("handoff", profile.name.title());
-        let lane = self.lane + stages(&self.journal).0.len() as i64;
-        let mut journal = self.scope.journal(lane).await?;
-        let message = match journal.steps().first().map(|step| &**step) {
-            Some(Step::Briefed(message)) => message.clone(),
-            _ => {
-                let room = Model::new(self.scope, profile, "")?.room;
-                let message = brief.fit(room / 2) + &remember::recall(self.journal.steps());
-                journal.note(Step::Briefed(message.clone()));
-                message
-            }
-        };
-        let outcome = agent::run(self.scope, profile, &message, &History::of_lane(lane), &mut journal).await;
-        journal.commit_noted().await?;
-        self.journal.note(Step::Spent(journal::usage(journal.steps())));
-        let outcome = outcome?.ok_or_else(|| Kind::Failed.because("a child session cannot wait for approval"))?;
-        for step in journal.steps() {
-            match &**step {
-                Step::Remembered(kept) => self.journal.note(Step::Remembered(kept.clone())),
-                Step::Submitted(result) => {
-                    return serde_json::from_value(result.clone()).map(Ok).map_err(|error| Kind::Failed.because(error));
-                }
-                _ => {}
-            }
-        }
-        // One that a limit stopped may have done useful work, which the checks and the review will judge.
-        match outcome.status {
-            Status::Completed | Status::Blocked => Ok(Err(outcome.text)),
-            _ => Err(Kind::Failed.because(outcome.text)),
-        }
+        self.scope.live.take_notes().into_iter().for_each(|step| self.journal.note(step));
+        let lane = self.journal.lane + stages(&self.journal).0.len() as i64;
+        let brief = brief.fit(Model::new(self.scope, profile, "")?.room / 2) + &remember::recall(self.journal.steps());
+        child::run(self.scope, profile, lane, &mut self.journal, brief).await
     }
 }

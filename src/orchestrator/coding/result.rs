@@ -62,6 +62,16 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
                 format!("Nothing landed, as the review {how} the change. {} {kept}", verification(&checks)),
             )
         }
+        Some(Stage::Judged(critique)) if !critique.passes() => {
+            let reasons = critique.judgement.reasons();
+            match stages.0.len() > 1 && evidence.is_none_or(|evidence| evidence.files.is_empty()) {
+                true => (
+                    TaskStatus::Rejected,
+                    format!("No file was changed, and the worker's answer is withheld: {reasons}."),
+                ),
+                false => (TaskStatus::Rejected, format!("Nothing landed: {reasons}. Its work stays in the draft.")),
+            }
+        }
         Some(Stage::Failed(failure)) => (
             TaskStatus::Failed,
             format!(
@@ -103,14 +113,7 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
         status,
         verified: is_verified(&checks),
         outcome,
-        summary: triage
-            .map(|triage| triage.answer.clone())
-            .into_iter()
-            .chain(stages.summaries())
-            .collect::<Vec<_>>()
-            .join("\n")
-            .trim()
-            .into(),
+        summary: stages.summary(),
         plan: triage.map(|triage| triage.plan.clone()).unwrap_or_default(),
         profiles: profiles.collect(),
         evidence: checks,

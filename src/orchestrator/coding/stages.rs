@@ -6,10 +6,14 @@ use crate::{
     bus::{
         approval::Outcome,
         sandbox::{Exit, Landing},
+        verdict,
         work::{Briefing, Evidence},
     },
     failure::{Failure, Result},
-    orchestrator::tools::submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
+    orchestrator::{
+        critic::Critique,
+        tools::submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
+    },
 };
 
 const NOT_FOUND: Exit = Exit::Code(127);
@@ -29,6 +33,8 @@ pub enum Stage {
     Checked(Evidence),
     Debugged(Diagnosis),
     Reviewed(Review),
+    /// Of an answer, or of a change that did not pass.
+    Judged(Box<Critique>),
     Offered(Result<Landing>),
     Prepared(Publication),
     Committed(Result<Landing>),
@@ -44,6 +50,8 @@ pub enum Next {
     Check,
     Debug,
     Review,
+    /// Of a task with nothing to land.
+    JudgeAnswer,
     Land,
     PrepareCommit,
     Commit,
@@ -102,6 +110,12 @@ impl Stages<'_> {
         summaries.collect()
     }
 
+    /// All that the task's models say of it.
+    pub fn summary(&self) -> String {
+        let answer = last!(self, Triaged).map(|triage| triage.answer.clone());
+        answer.into_iter().chain(self.summaries()).collect::<Vec<_>>().join("\n").trim().into()
+    }
+
     pub fn next(&self) -> Next {
         let git = if last!(self, Triaged).is_some_and(|triage| !triage.git.trim().is_empty()) {
             Next::PrepareCommit
@@ -112,11 +126,8 @@ impl Stages<'_> {
         let Some(last) = self.0.last() else { return Next::Brief };
         match last {
             Stage::Briefed(_) => Next::Triage,
-            Stage::Triaged(Triage { plan, answer, .. })
-                if plan.is_empty() && (!answer.is_empty() || git != Next::End) =>
-            {
-                git
-            }
+            Stage::Triaged(Triage { plan, answer, .. }) if plan.is_empty() && !answer.is_empty() => Next::JudgeAnswer,
+            Stage::Triaged(Triage { plan, .. }) if plan.is_empty() && git != Next::End => git,
             Stage::Triaged(_) => Next::CheckBefore,
             Stage::CheckedBefore(_) => Next::Implement,
             Stage::Implemented(_) | Stage::Debugged(_) => Next::Check,
@@ -125,7 +136,7 @@ impl Stages<'_> {
                 let is_stuck = matches!(&self.0[..], [.., Stage::Checked(earlier), Stage::Debugged(_), _] if earlier.tree == evidence.tree);
                 match (failing && may_debug && !is_stuck, evidence.files.is_empty()) {
                     (true, _) => Next::Debug,
-                    (false, true) => git,
+                    (false, true) => Next::JudgeAnswer,
                     (false, false) => Next::Review,
                 }
             }
@@ -145,8 +156,15 @@ impl Stages<'_> {
                 }
             }
             Stage::Offered(Ok(Landing::Landed { .. } | Landing::Unchanged)) => git,
+            Stage::Judged(critique) if critique.passes() => git,
+            // The critic bounds its own revisions.
+            Stage::Judged(critique) if critique.judgement.verdict == verdict::Verdict::Revise => {
+                if last!(self, Implemented).is_some() { Next::Implement } else { Next::Triage }
+            }
             Stage::Prepared(_) => Next::Commit,
-            Stage::Reviewed(_) | Stage::Offered(_) | Stage::Committed(_) | Stage::Failed(_) => Next::End,
+            Stage::Judged(_) | Stage::Reviewed(_) | Stage::Offered(_) | Stage::Committed(_) | Stage::Failed(_) => {
+                Next::End
+            }
         }
     }
 }
@@ -186,6 +204,7 @@ mod tests {
                         let conflicts = vec![String::new(); usize::from(choice % 2)];
                         Stage::Offered(Ok(if choice == 0 { Landing::Unchanged } else { Landing::Changed { conflicts } }))
                     }
+                    Next::JudgeAnswer => unreachable!("each check finds a changed file"),
                     Next::PrepareCommit => Stage::Prepared(Publication::default()),
                     Next::Commit => Stage::Committed(Ok(Landing::Unchanged)),
                     Next::End => return Ok(()),

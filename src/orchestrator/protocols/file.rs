@@ -1,98 +1,272 @@
-//! A protocol as a person writes it.
+//! A protocol as a person writes it. Whatever could be misread is refused, with its line.
 
-use std::num::NonZeroU32;
-
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use jiff::{civil::DateTime, tz::TimeZone};
+use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
-use crate::{
-    bus::chat::Connector,
-    config::document::{Document, some_any_case},
-    failure::Result,
-    name::Name,
-    orchestrator::{
-        event::MessageKind,
-        tools::{self, Worker},
-    },
+use super::{
+    Protocol, Selectors,
+    clause::{Clause, Evidence, Judge, Limit, Rule, Target},
+    condition::Condition,
+    explain, lint,
 };
+use crate::{
+    bus::{
+        protocol::{ActionFacts, Case, Effect, EventFacts, Point},
+        verdict::Verdict,
+    },
+    config::document::{Document, any_case, some_any_case},
+    failure::Result,
+    money::Money,
+    name::Name,
+    orchestrator::tools,
+};
+
+const DEFAULT_THRESHOLD: f64 = 0.7;
+
+/// A file that has passed every check.
+pub struct Checked {
+    pub protocol: Protocol,
+    pub name: String,
+    pub description: String,
+    pub priority: i32,
+    pub enabled: bool,
+    pub tags: Vec<String>,
+    pub examples: u32,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Protocol {
-    pub id: Spanned<Name>,
-    pub name: String,
+struct File {
+    id: Spanned<Name>,
+    name: String,
     #[serde(default)]
-    pub priority: i32,
+    description: String,
     #[serde(default)]
-    pub rules: Vec<String>,
+    priority: i32,
+    enabled: Option<bool>,
     #[serde(default)]
-    pub applies_to: Selectors,
+    tags: Vec<String>,
+    #[serde(default, deserialize_with = "time_zone")]
+    time_zone: Option<String>,
     #[serde(default)]
-    pub enforce: Vec<Clause>,
+    rules: Vec<String>,
+    #[serde(default)]
+    applies_to: Selectors,
+    #[serde(default)]
+    enforce: Vec<Spanned<Written>>,
+    #[serde(default)]
+    examples: Vec<Spanned<Example>>,
 }
 
-/// An absent field matches anything.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Selectors {
-    #[serde(deserialize_with = "some_any_case")]
-    pub connector: Option<Connector>,
-    #[serde(deserialize_with = "some_any_case")]
-    pub kind: Option<MessageKind>,
-    pub user: Option<Name>,
-    pub client: Option<Name>,
-    pub project: Option<Name>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase", deny_unknown_fields)]
-pub enum Clause {
-    #[serde(deserialize_with = "something_denied")]
-    Deny(Denied),
-    Limit {
-        steps: NonZeroU32,
-    },
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Denied {
-    #[serde(default, deserialize_with = "known_tool", skip_serializing_if = "Option::is_none")]
-    pub tool: Option<String>,
-    #[serde(default, deserialize_with = "some_any_case", skip_serializing_if = "Option::is_none")]
-    pub worker: Option<Worker>,
+struct Written {
+    when: Option<Spanned<Condition>>,
+    #[serde(default)]
+    reason: String,
+    deny: Option<Aimed>,
+    ask: Option<Aimed>,
+    limit: Option<Limit>,
+    require: Option<Required>,
+    judge: Option<Judged>,
 }
 
-fn something_denied<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Denied, D::Error> {
-    let denied =
-        Some(Denied::deserialize(deserializer)?).filter(|denied| denied.tool.is_some() || denied.worker.is_some());
-    denied.ok_or_else(|| D::Error::custom("name a `tool` or a `worker`"))
-}
-
-/// A clause about a misspelt tool would deny nothing.
-fn known_tool<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let name = String::deserialize(deserializer)?.to_lowercase();
-    if tools::ALL.iter().any(|tool| tool.name == name) {
-        return Ok(Some(name));
-    }
-    let known: Vec<_> = tools::ALL.iter().map(|tool| tool.name).collect();
-    Err(D::Error::custom(format_args!("there is no tool `{name}`; the tools are: {}", known.join(", "))))
-}
-
-impl Protocol {
-    pub fn parse(document: &Document) -> Result<Self> {
-        let protocol: Self = document.parse()?;
-        if protocol.rules.is_empty() && protocol.enforce.is_empty() {
-            return Err(document.mistake(
-                protocol.id.span(),
-                "rules",
-                "a protocol needs `rules` or an [[enforce]] clause",
-            ));
+/// A table with a target, and these further keys. Serde's `flatten` would let a misspelt key pass.
+macro_rules! aimed {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty),* }) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            #[serde(default, deserialize_with = "some_any_case")]
+            at: Option<Point>,
+            #[serde(default, deserialize_with = "known_tool")]
+            tool: Option<String>,
+            #[serde(default, deserialize_with = "known_worker")]
+            worker: Option<String>,
+            $($(#[$attribute])* $key: $type),*
         }
-        Ok(protocol)
-    }
+    };
+}
 
-    pub fn is_base(&self) -> bool {
-        self.id.get_ref().to_lowercase().starts_with("base.")
+aimed!(Aimed {});
+aimed!(Required {
+    verified: Option<bool>,
+    check: Option<String>,
+    #[serde(default, deserialize_with = "known_tool")]
+    called: Option<String>
+});
+aimed!(Judged {
+    rule: String,
+    threshold: Option<f64>,
+    #[serde(default, deserialize_with = "some_any_case")]
+    otherwise: Option<Verdict>
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Example {
+    /// What it leaves out is what the protocol selects.
+    #[serde(default)]
+    event: toml::Table,
+    #[serde(default)]
+    action: ActionFacts,
+    #[serde(default, deserialize_with = "local_time")]
+    now: Option<DateTime>,
+    #[serde(deserialize_with = "any_case")]
+    expect: Effect,
+}
+
+/// A clause about a misspelt name would bind nothing.
+fn known<'de, D: Deserializer<'de>>(deserializer: D, noun: &str, known: Vec<&str>) -> Result<Option<String>, D::Error> {
+    tools::known(&String::deserialize(deserializer)?, noun, &known).map(Some).map_err(D::Error::custom)
+}
+
+fn known_tool<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    known(deserializer, "tool", tools::all().map(|tool| tool.name).collect())
+}
+
+fn known_worker<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    known(deserializer, "worker", tools::workers().collect())
+}
+
+fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    TimeZone::get(&name)
+        .map(|_| Some(name))
+        .map_err(|_| D::Error::custom("expected a time zone such as \"Europe/Berlin\""))
+}
+
+/// In quotes, or as TOML's own.
+fn local_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime>, D::Error> {
+    let written = toml::Value::deserialize(deserializer)?.to_string();
+    written
+        .trim_matches('"')
+        .parse()
+        .map(Some)
+        .map_err(|_| D::Error::custom("expected a local time such as \"2030-01-31 09:30\""))
+}
+
+fn target(
+    at: Option<Point>,
+    tool: Option<String>,
+    worker: Option<String>,
+    usual: Option<Point>,
+) -> Result<Target, String> {
+    let implied = tool
+        .as_ref()
+        .map(|_| Point::Tool)
+        .or(worker.as_ref().map(|_| usual.filter(|&at| at == Point::Result).unwrap_or(Point::Delegation)));
+    let at = at.or(implied).or(usual).ok_or("say where it stands: name a `tool`, a `worker`, or `at`")?;
+    match (at, tool.as_deref(), &worker) {
+        (Point::Admission | Point::Reply | Point::Delegation, Some(_), _) => {
+            Err(format!("there is no `tool` at {}", at.name()))
+        }
+        (Point::Admission | Point::Reply, _, Some(_)) => Err(format!("there is no `worker` at {}", at.name())),
+        (Point::Result, Some(name), _) if name == tools::DELEGATE.name || name == tools::LAND_DRAFT.name => {
+            Err(format!("the result of `{name}` is a worker's: leave `tool` out"))
+        }
+        _ => Ok(Target { at, tool, worker }),
     }
+}
+
+impl Written {
+    fn rule(self) -> Result<(Rule, Target), String> {
+        Ok(match (self.deny, self.ask, self.limit, self.require, self.judge) {
+            (Some(Aimed { at, tool, worker }), None, None, None, None) => (Rule::Deny, target(at, tool, worker, None)?),
+            (None, Some(Aimed { at, tool, worker }), None, None, None) => (Rule::Ask, target(at, tool, worker, None)?),
+            (None, None, Some(limit), None, None) if limit == Limit::default() || limit.money == Some(Money(0)) => {
+                return Err("set `steps`, `seconds`, `tokens` or `money`, above 0".into());
+            }
+            (None, None, Some(limit), None, None) => (Rule::Limit(limit), Target::default()),
+            (None, None, None, Some(Required { at, tool, worker, verified, check, called }), None) => {
+                let evidence = Evidence {
+                    verified: verified == Some(true),
+                    check: check.map(|check| check.trim().into()),
+                    called,
+                };
+                let of_checks = evidence.verified || evidence.check.is_some();
+                let target = target(at, tool, worker, Some(if of_checks { Point::Result } else { Point::Reply }))?;
+                if evidence == Evidence::default() || evidence.check.as_deref() == Some("") {
+                    return Err("set `verified = true`, `check` or `called`".into());
+                } else if target.at == Point::Admission {
+                    return Err("there is no evidence yet at admission".into());
+                } else if of_checks && (target.tool.is_some() || !matches!(target.at, Point::Result | Point::Reply)) {
+                    return Err("checks are known only for a worker's result, and for the reply".into());
+                }
+                (Rule::Require(evidence), target)
+            }
+            (None, None, None, None, Some(Judged { at, tool, worker, rule, threshold, otherwise })) => {
+                let judge = Judge {
+                    rule,
+                    threshold: threshold.unwrap_or(DEFAULT_THRESHOLD),
+                    otherwise: otherwise.unwrap_or(Verdict::Revise),
+                };
+                if !(judge.threshold > 0.0 && judge.threshold <= 1.0) {
+                    return Err("`threshold` is above 0, and at most 1".into());
+                } else if judge.otherwise == Verdict::Accept || judge.rule.trim().is_empty() {
+                    return Err("give a `rule`; `otherwise` is \"revise\", \"ask\" or \"reject\"".into());
+                }
+                let usual = if worker.is_some() { Point::Result } else { Point::Reply };
+                (Rule::Judge(judge), target(at, tool, worker, Some(usual))?)
+            }
+            _ => return Err("each [[enforce]] has exactly one of `deny`, `ask`, `limit`, `require` and `judge`".into()),
+        })
+    }
+}
+
+fn clause(document: &Document, n: usize, written: Spanned<Written>) -> Result<Clause> {
+    let (span, mut written) = (written.span(), written.into_inner());
+    let (when, reason) = (written.when.take(), std::mem::take(&mut written.reason));
+    let (rule, target) = written.rule().map_err(|problem| document.mistake(span, &format!("enforce[{n}]"), problem))?;
+    if let Some(when) = &when {
+        lint::check(when.get_ref(), &target)
+            .map_err(|problem| document.mistake(when.span(), &format!("enforce[{n}].when"), problem))?;
+    }
+    Ok(Clause { rule, target, when: when.map(Spanned::into_inner), reason })
+}
+
+fn try_example(protocol: &Protocol, Example { event, action, now, expect }: Example) -> Result<(), String> {
+    let mut fields: toml::Table = protocol.applies_to.set().map(|(key, value)| (key.into(), value.into())).collect();
+    fields.extend(event);
+    let event: EventFacts =
+        fields.try_into().map_err(|error: toml::de::Error| format!("in `event`: {}", error.message()))?;
+    if now.is_none() && protocol.clauses.iter().any(|clause| clause.when.as_ref().is_some_and(|when| when.reads("now")))
+    {
+        return Err("a condition reads the time, so give `now`".into());
+    }
+    let explanation =
+        explain::explain([(protocol, true)], Case { event, action, now }).map_err(|failure| failure.message)?;
+    if explanation.effect == expect {
+        return Ok(());
+    }
+    let clauses = explanation
+        .applied
+        .iter()
+        .flat_map(|applied| &applied.clauses)
+        .map(|clause| format!("{}: {}", clause.clause, clause.why));
+    let why: Vec<_> = clauses.chain(explanation.others.into_iter().map(|(_, why)| why)).collect();
+    Err(format!("it expects {expect:?}, and gets {:?} ", explanation.effect).to_lowercase()
+        + &format!("({})", why.join("; ")))
+}
+
+pub fn read(document: &Document, is_base: bool) -> Result<Checked> {
+    let file: File = document.parse()?;
+    let (span, id) = (file.id.span(), file.id.into_inner());
+    if id.to_lowercase().starts_with("base.") != is_base {
+        return Err(document.mistake(span, "id", "ids that start with `base.` are reserved"));
+    } else if file.rules.is_empty() && file.enforce.is_empty() {
+        return Err(document.mistake(span, "rules", "a protocol needs `rules` or an [[enforce]] clause"));
+    }
+    let clauses =
+        file.enforce.into_iter().enumerate().map(|(n, written)| clause(document, n, written)).collect::<Result<_>>()?;
+    let protocol = Protocol { id, applies_to: file.applies_to, time_zone: file.time_zone, rules: file.rules, clauses };
+    let examples = file.examples.len() as u32;
+    for (n, example) in file.examples.into_iter().enumerate() {
+        let span = example.span();
+        try_example(&protocol, example.into_inner())
+            .map_err(|problem| document.mistake(span, &format!("examples[{n}]"), problem))?;
+    }
+    let File { name, description, priority, enabled, tags, .. } = file;
+    Ok(Checked { protocol, name, description, priority, enabled: enabled != Some(false), tags, examples })
 }

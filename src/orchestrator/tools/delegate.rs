@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, Performed};
 use crate::{
+    bus::protocol::{ActionFacts, Point, Workflow},
     failure::Result,
     orchestrator::{coding, gate::Permit},
 };
@@ -24,9 +25,33 @@ pub enum Worker {
     CodingWorker,
 }
 
+impl Worker {
+    pub const ALL: [Self; 1] = [Self::CodingWorker];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CodingWorker => "coding-worker",
+        }
+    }
+
+    pub fn workflow(self) -> Workflow {
+        match self {
+            Self::CodingWorker => Workflow::Coding,
+        }
+    }
+}
+
 impl Action for Delegate {
-    fn worker(&self) -> Option<Worker> {
-        Some(self.worker)
+    fn subject(&self) -> String {
+        self.worker.name().into()
+    }
+
+    fn describe(&self, facts: &mut ActionFacts) {
+        (facts.at, facts.worker, facts.text) = (Some(Point::Delegation), self.worker.name().into(), self.task.clone());
+    }
+
+    fn workflow(&self) -> Option<Workflow> {
+        Some(self.worker.workflow())
     }
 
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {

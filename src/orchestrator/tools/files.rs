@@ -6,7 +6,10 @@ use serde::Deserialize;
 
 use super::{Action, Performed};
 use crate::{
-    bus::work::{Edit, Files, GitQuery, List, Read, Search, Symbols, Work, Write},
+    bus::{
+        protocol::ActionFacts,
+        work::{Edit, Files, GitQuery, List, Read, Search, Symbols, Work, Write},
+    },
     failure::Result,
     orchestrator::gate::Permit,
 };
@@ -19,11 +22,16 @@ pub struct Edits {
 }
 
 macro_rules! file_tools {
-    ($($arguments:ty: |$it:ident| $request:expr, $subject:expr;)*) => {$(
+    ($($arguments:ty: |$it:ident| $request:expr, $subject:expr, $paths:expr;)*) => {$(
         impl Action for $arguments {
             fn subject(&self) -> String {
                 let $it = self;
                 $subject
+            }
+
+            fn describe(&self, facts: &mut ActionFacts) {
+                let $it = self;
+                facts.files.extend($paths.into_iter().map(|path: &String| plain(path)));
             }
 
             fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
@@ -35,23 +43,47 @@ macro_rules! file_tools {
 }
 
 file_tools! {
-    List: |list| Files::List(list), format!("{} {}", list.path, list.glob);
-    Read: |read| Files::Read(read), read.path.clone();
-    Search: |search| Files::Search(search), search.pattern.clone();
-    Symbols: |query| Files::Symbols(query), format!("{} {}", query.name, query.path);
-    Write: |write| Files::Write(write), write.path.clone();
-    Edit: |edit| Files::Edit(vec![edit]), edit.path.clone();
-    Edits: |all| Files::Edit(all.edits), all.edits.iter().map(|edit| &*edit.path).collect::<Vec<_>>().join(" ");
+    List: |list| Files::List(list), format!("{} {}", list.path, list.glob), [&list.path];
+    Read: |read| Files::Read(read), read.path.clone(), [&read.path];
+    Search: |search| Files::Search(search), search.pattern.clone(), [&search.path];
+    Symbols: |query| Files::Symbols(query), format!("{} {}", query.name, query.path), [&query.path];
+    Write: |write| Files::Write(write), write.path.clone(), [&write.path];
+    Edit: |edit| Files::Edit(vec![edit]), edit.path.clone(), [&edit.path];
+    Edits: |all| Files::Edit(all.edits), all.edits.iter().map(|edit| &*edit.path).collect::<Vec<_>>().join(" "), all.edits.iter().map(|edit| &edit.path);
+}
+
+/// A path from the project's top, however it is spelt. One outside the project is absolute.
+fn plain(path: &str) -> String {
+    // The project is at `/workspace/repos/<slug>` or `/workspace/projects/<slug>`.
+    let mut steps = if path.starts_with('/') { Vec::new() } else { vec!["workspace", "", ""] };
+    for step in path.split('/') {
+        match step {
+            "" | "." => {}
+            ".." => drop(steps.pop()),
+            _ => steps.push(step),
+        }
+    }
+    match &steps[..] {
+        ["workspace", _, _, inside @ ..] => inside.join("/"),
+        outside => format!("/{}", outside.join("/")),
+    }
 }
 
 async fn perform(request: Files, permit: Permit<'_>) -> Result<Performed> {
     let effect = matches!(request, Files::Write(_) | Files::Edit(_)).then(|| permit.effect());
-    permit.work(Work::Files { effect, request }).await.map(Performed::Done)
+    let source = if let Files::Read(read) = &request { Some(plain(&read.path)) } else { None };
+    let answer = permit.work(Work::Files { effect, request }).await?;
+    source.into_iter().for_each(|source| permit.has_read(source));
+    Ok(Performed::Done(answer))
 }
 
 impl Action for GitQuery {
     fn subject(&self) -> String {
         format!("{:?} {}", self.show, self.path).to_lowercase()
+    }
+
+    fn describe(&self, facts: &mut ActionFacts) {
+        facts.files.push(plain(&self.path));
     }
 
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::{Action, Performed};
 use crate::{
-    bus::{sandbox::Landing, work::Work},
-    failure::{Kind, Result},
+    bus::protocol::Workflow,
+    failure::Result,
     orchestrator::{coding, gate::Permit},
 };
 
@@ -15,15 +15,15 @@ use crate::{
 pub struct LandDraft {}
 
 impl Action for LandDraft {
+    fn workflow(&self) -> Option<Workflow> {
+        Some(Workflow::Coding)
+    }
+
+    fn is_judged_as_a_result(&self) -> bool {
+        true
+    }
+
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
-        Box::pin(async move {
-            Ok(match permit.work(Work::Land { effect: permit.effect(), tree: None }).await {
-                Ok(Landing::AwaitingApproval { approval_id }) => {
-                    Performed::Parked { approval: approval_id, effect: permit.effect() }
-                }
-                Err(failure) if failure.kind != Kind::Forbidden => return Err(failure),
-                landing => coding::offered(landing),
-            })
-        })
+        Box::pin(coding::land_as_it_is(permit))
     }
 }

@@ -9,17 +9,29 @@ mod search_conversations;
 pub mod shell;
 pub mod submit;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Arc, OnceLock},
+};
 
 use futures_util::future::BoxFuture;
 use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::{delegate::Worker, read_more::Handle};
-use super::{gate::Permit, journal::Step};
+use super::{
+    gate::Permit,
+    journal::{Step, Wait},
+    profile,
+    scope::Scope,
+};
 use crate::{
-    bus::{model::ToolSpec, work},
+    bus::{
+        model::{Call, ToolSpec},
+        protocol::{ActionFacts, Point, Workflow, Yield},
+        work,
+    },
     failure::Result,
     text,
 };
@@ -39,30 +51,94 @@ pub static EDIT_FILES: Tool = Tool::of::<files::Edits>("edit_files");
 pub static SHELL: Tool = Tool::of::<shell::Shell>("shell");
 pub static REMEMBER: Tool = Tool::of::<remember::Remember>("remember");
 
-/// Those that a protocol can name.
-pub static ALL: &[&Tool] = &[
-    &SEARCH_CONVERSATIONS,
-    &READ_MORE,
-    &LAND_DRAFT,
-    &DELEGATE,
-    &LIST_FILES,
-    &READ_FILE,
-    &SEARCH,
-    &SYMBOLS,
-    &GIT,
-    &WRITE_FILE,
-    &EDIT_FILE,
-    &EDIT_FILES,
-    &SHELL,
-    &REMEMBER,
-];
-
 pub const SUBMIT: &str = "submit";
 pub static SUBMIT_TRIAGE: Tool = Tool::of::<submit::Triage>(SUBMIT);
 pub static SUBMIT_REPORT: Tool = Tool::of::<submit::Report>(SUBMIT);
 pub static SUBMIT_DIAGNOSIS: Tool = Tool::of::<submit::Diagnosis>(SUBMIT);
 pub static SUBMIT_REVIEW: Tool = Tool::of::<submit::Review>(SUBMIT);
+pub static SUBMIT_SCORES: Tool = Tool::of::<submit::Scores>(SUBMIT);
 pub static SUBMIT_PUBLICATION: Tool = Tool::of::<submit::Publication>(SUBMIT);
+
+/// Every profile's tools, each once. They are those that a protocol can name.
+pub fn all() -> impl Iterator<Item = &'static Tool> {
+    let mut seen = HashSet::from([SUBMIT]);
+    profile::ALL.iter().flat_map(|profile| profile.all_tools()).filter(move |tool| seen.insert(tool.name))
+}
+
+pub fn workers() -> impl Iterator<Item = &'static str> {
+    Worker::ALL.into_iter().map(Worker::name)
+}
+
+/// A name that a person wrote, in any letter case.
+pub fn known(name: &str, noun: &str, known: &[&str]) -> Result<String, String> {
+    let found = known.iter().find(|known| known.eq_ignore_ascii_case(name)).map(|&known| known.into());
+    found.ok_or_else(|| {
+        format!("there is no {noun} `{}`; the {noun}s are: {}", text::one_line(name, 80), known.join(", "))
+    })
+}
+
+/// The name of a call, unless that is only the model's own text.
+pub fn name_of(call: &Call) -> &'static str {
+    all().map(|tool| tool.name).chain([SUBMIT]).find(|name| *name == call.name).unwrap_or("unknown")
+}
+
+/// A call in a few words.
+pub fn title(call: &Call) -> String {
+    let action = all().find(|tool| tool.name == call.name).and_then(|tool| tool.parse(&call.arguments, "").ok());
+    text::one_line(
+        &format!("{} {}", name_of(call), action.map(|(action, _)| action.subject()).unwrap_or_default()),
+        160,
+    )
+}
+
+/// Whether an argument has the value of one that was left out.
+pub fn is_unset(value: &Value) -> bool {
+    [json!(""), json!(0), json!(false), json!([])].contains(value)
+}
+
+/// Makes an action that a person has described into what a turn would show a clause. Gives the workflow that it is in.
+pub fn complete(facts: &mut ActionFacts) -> Result<Option<Workflow>, String> {
+    let names: Vec<_> = all().map(|tool| tool.name).collect();
+    let at = *facts.at.insert(facts.point());
+    for name in facts.called.iter_mut().chain(Some(&mut facts.tool).filter(|name| !name.is_empty())) {
+        *name = known(name, "tool", &names)?;
+    }
+    if !facts.worker.is_empty() {
+        facts.worker = known(&facts.worker, "worker", &workers().collect::<Vec<_>>())?;
+    }
+    match (at, facts.tool.is_empty()) {
+        (Point::Tool, true) => return Err("name the tool".into()),
+        (Point::Delegation, _) if facts.worker.is_empty() => return Err("name the worker".into()),
+        (Point::Delegation, _) => {
+            facts.tool = DELEGATE.name.into();
+            facts.args.extend([("worker".into(), json!(facts.worker)), ("task".into(), json!(facts.text))]);
+        }
+        (Point::Result, false) => facts.kind = Yield::Output,
+        (Point::Result, true) if !facts.files.is_empty() || !facts.diff.is_empty() || facts.kind != Yield::Answer => {
+            facts.tool = LAND_DRAFT.name.into();
+            facts.kind =
+                if facts.kind == Yield::Commit || !facts.branch.is_empty() { Yield::Commit } else { Yield::Change };
+        }
+        _ => {}
+    }
+    if let Some(tool) = all().find(|tool| tool.name == facts.tool) {
+        let mut takes = BTreeMap::new();
+        tool.fill_defaults(&mut takes);
+        let takes: Vec<_> = takes.keys().map(String::as_str).collect();
+        facts.args.keys().try_for_each(|name| known(name, "argument", &takes).map(drop))?;
+        tool.fill_defaults(&mut facts.args);
+        if let Ok(action) = (tool.action)(&json!(facts.args)) {
+            action.describe(facts);
+        }
+        facts.files.retain(|path| !path.is_empty());
+    }
+    let is_coding =
+        |tool: &str| !profile::ORCHESTRATOR.all_tools().any(|own| own.name == tool) || tool == LAND_DRAFT.name;
+    if facts.worker.is_empty() && if facts.tool.is_empty() { at == Point::Result } else { is_coding(&facts.tool) } {
+        facts.worker = Worker::CodingWorker.name().into();
+    }
+    Ok(Worker::ALL.into_iter().find(|worker| worker.name() == facts.worker).map(Worker::workflow))
+}
 
 /// Whether a tool's results can be long, and matter most at their ends.
 pub fn is_log(name: &str) -> bool {
@@ -76,9 +152,17 @@ pub trait Action: Send {
         String::new()
     }
 
-    /// The worker that it hands a task to.
-    fn worker(&self) -> Option<Worker> {
+    /// Adds what a clause can know of it besides its arguments.
+    fn describe(&self, _: &mut ActionFacts) {}
+
+    /// The workflow whose protocols must be loaded before it is judged.
+    fn workflow(&self) -> Option<Workflow> {
         None
+    }
+
+    /// What it would do is known only once it has begun, so it takes itself to the critic then.
+    fn is_judged_as_a_result(&self) -> bool {
+        false
     }
 
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>>;
@@ -89,10 +173,7 @@ pub enum Performed {
     /// With a step that is journalled together with the result.
     Recorded(Box<Step>, String),
     /// It waits for its owner, and is to be performed again, under the same effect id, once they have answered.
-    Parked {
-        approval: String,
-        effect: String,
-    },
+    Parked(Wait),
 }
 
 type InvalidArguments = serde_path_to_error::Error<serde_json::Error>;
@@ -100,7 +181,7 @@ type InvalidArguments = serde_path_to_error::Error<serde_json::Error>;
 pub struct Tool {
     pub name: &'static str,
     schema: fn() -> Value,
-    action: fn(Value) -> Result<Box<dyn Action>, InvalidArguments>,
+    action: fn(&Value) -> Result<Box<dyn Action>, InvalidArguments>,
     spec: OnceLock<(Arc<ToolSpec>, usize)>,
 }
 
@@ -120,7 +201,7 @@ impl Tool {
         let make = || {
             let mut parameters = (self.schema)();
             // Some providers refuse an object without it.
-            parameters.as_object_mut().map(|fields| fields.entry("properties").or_insert(serde_json::json!({})));
+            parameters.as_object_mut().map(|fields| fields.entry("properties").or_insert(json!({})));
             let bytes = self.name.len() + parameters.to_string().len();
             let description = parameters.as_object_mut().and_then(|fields| fields.shift_remove("description"));
             let description = description.as_ref().and_then(Value::as_str).unwrap_or_default().replace('\n', " ");
@@ -129,11 +210,40 @@ impl Tool {
         self.spec.get_or_init(make).clone()
     }
 
-    pub fn parse(&self, arguments: &str) -> Result<Box<dyn Action>, String> {
-        let object = serde_json::from_str(arguments)
+    /// One that is forbidden whatever its arguments is not.
+    pub fn is_offered(&self, scope: Scope) -> bool {
+        self.name == SUBMIT || !scope.bundle.forbids(|| scope.event_facts(), self.name, scope.worker())
+    }
+
+    /// So that a condition can read an argument that was left out.
+    pub fn fill_defaults(&self, arguments: &mut BTreeMap<String, Value>) {
+        for (name, schema) in self.spec().0.parameters["properties"].as_object().into_iter().flatten() {
+            let unset = match schema["type"].as_str() {
+                Some("integer" | "number") => json!(0),
+                Some("boolean") => json!(false),
+                Some("array") => json!([]),
+                _ => json!(""),
+            };
+            arguments.entry(name.clone()).or_insert(unset);
+        }
+    }
+
+    /// The action, and what a clause sees of it. `worker` is the one that calls.
+    pub fn parse(&self, arguments: &str, worker: &str) -> Result<(Box<dyn Action>, ActionFacts), String> {
+        let args: BTreeMap<String, Value> = serde_json::from_str(arguments)
             .map_err(|error| format!("the arguments are not a valid JSON object: {error}"))?;
-        (self.action)(Value::Object(object))
-            .map_err(|error| format!("invalid arguments: {}", text::one_line(&error.to_string(), 400)))
+        let action = (self.action)(&json!(args))
+            .map_err(|error| format!("invalid arguments: {}", text::one_line(&error.to_string(), 400)))?;
+        let mut facts = ActionFacts {
+            at: Some(Point::Tool),
+            tool: self.name.into(),
+            args,
+            worker: worker.into(),
+            ..ActionFacts::default()
+        };
+        self.fill_defaults(&mut facts.args);
+        action.describe(&mut facts);
+        Ok((action, facts))
     }
 }
 

@@ -10,9 +10,10 @@ use crate::{
     bus::chat::Status,
     failure::{Kind, Result},
     orchestrator::{
-        event,
+        event::{self, MessageKind},
         gate::Permit,
         journal::{self, Step},
+        sessions,
     },
     text,
 };
@@ -49,7 +50,14 @@ impl Action for ReadMore {
             if permit.lane != 0 && !matches!(handle, Handle::Result { event, lane, .. } if own(event, lane)) {
                 return Err(unknown());
             }
-            let whole = permit.store().run(move |db| handle.read(db, &owner)).await?.ok_or_else(unknown)?;
+            let (whole, untrusted) =
+                permit.store().run(move |db| handle.read(db, &owner)).await?.ok_or_else(unknown)?;
+            if untrusted {
+                permit.scope().mark_untrusted("reading an untrusted conversation").await?;
+            }
+            if matches!(handle, Handle::Turn { .. }) {
+                permit.has_read("past conversations".into());
+            }
             if self.offset >= whole.len() {
                 return Err(
                     Kind::Invalid.because(format_args!("`offset` is past the end: the text has {} bytes", whole.len()))
@@ -71,10 +79,17 @@ impl Handle {
         }
     }
 
-    fn read(self, db: &Connection, owner: &str) -> Result<Option<String>> {
+    /// With whether its session is untrusted.
+    fn read(self, db: &Connection, owner: &str) -> Result<Option<(String, bool)>> {
         let (Self::Turn { event } | Self::Result { event, .. }) = self;
         let Some(stored) = event::owned_by_seq(db, owner, event)? else { return Ok(None) };
-        Ok(match self {
+        let untrusted = sessions::is_untrusted(db, &stored.session)?;
+        let text = match self {
+            Self::Turn { .. }
+                if stored.kind == MessageKind::Imported.name() || !journal::is_admitted(&journal::read(db, event)?) =>
+            {
+                None
+            }
             Self::Turn { .. } => {
                 let reply = stored.outcome.filter(|outcome| outcome.status == Status::Completed);
                 Some(format!(
@@ -84,12 +99,13 @@ impl Handle {
                 ))
             }
             Self::Result { lane, place, .. } => {
-                match journal::read_lane(db, event, lane)?.get(place).map(|step| &**step) {
+                match journal::read_lane(db, event, lane)?.steps.get(place).map(|step| &**step) {
                     Some(Step::Result(result)) => Some(result.content.clone()),
                     _ => None,
                 }
             }
-        })
+        };
+        Ok(text.map(|text| (text, untrusted)))
     }
 
     /// About `max_bytes` of the text, from its start and more from its end, with how to read what is between.

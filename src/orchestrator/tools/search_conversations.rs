@@ -22,19 +22,29 @@ const EXCERPT_BYTES: usize = 500;
 pub struct Search {
     /// A few keywords.
     query: String,
+    /// Also those that hold text from third parties. Only if the person asks.
+    #[serde(default)]
+    untrusted: bool,
 }
 
 impl Action for Search {
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
         Box::pin(async move {
             let (query, owner) = (Query::new(&self.query)?, permit.event().owner.clone());
-            let (hits, query) =
-                permit.store().run(move |db| Ok((search::find(db, &owner, &query, MAX_HITS)?, query))).await?;
+            let also_untrusted = self.untrusted || permit.scope().live.is_untrusted();
+            let (hits, query) = permit
+                .store()
+                .run(move |db| Ok((search::find(db, &owner, &query, MAX_HITS, also_untrusted)?, query)))
+                .await?;
             if hits.is_empty() {
                 let instead =
                     if permit.event().project.is_some() { " For the project's files, call delegate." } else { "" };
                 return Ok(Performed::Done(format!("No past conversation has any of these words.{instead}")));
             }
+            if hits.iter().any(|hit| hit.untrusted) {
+                permit.scope().mark_untrusted("reading an untrusted conversation").await?;
+            }
+            permit.has_read("past conversations".into());
             Ok(Performed::Done(hits.iter().map(|hit| describe(hit, &query)).collect::<Vec<_>>().join("\n\n")))
         })
     }

@@ -2,10 +2,11 @@
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::{Action, Performed};
 use crate::{
+    bus::verdict,
     config::document::any_case,
     failure::{Kind, Result},
     orchestrator::{gate::Permit, journal::Step},
@@ -66,6 +67,37 @@ pub enum Verdict {
     Reject,
 }
 
+/// Hand in the scores.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("required" = ["scores", "verdict"]))]
+pub struct Scores {
+    /// One for each rule.
+    #[serde(default)]
+    pub scores: Vec<RuleScore>,
+    #[serde(deserialize_with = "any_case")]
+    #[schemars(with = "String", extend("enum" = ["accept", "revise", "reject", "ask"]))]
+    pub verdict: verdict::Verdict,
+    /// Each names a fault and its fix.
+    #[serde(default)]
+    pub findings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RuleScore {
+    /// Its number.
+    pub rule: usize,
+    /// From 0 to 1.
+    #[serde(deserialize_with = "fraction")]
+    pub score: f64,
+}
+
+/// A 3 out of 10 must not pass for more than full marks.
+fn fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Some(f64::deserialize(deserializer)?)
+        .filter(|score| (0.0..=1.0).contains(score))
+        .ok_or_else(|| D::Error::custom("a score is from 0 to 1"))
+}
+
 /// Hand in the commit to make.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -86,7 +118,7 @@ macro_rules! results {
     )*};
 }
 
-results!(Triage, Report, Diagnosis, Review, Publication);
+results!(Triage, Report, Diagnosis, Review, Scores, Publication);
 
 fn submit(result: serde_json::Value, permit: &Permit) -> Result<Performed> {
     if permit.follows_a_failure {

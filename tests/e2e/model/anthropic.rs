@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Request, USAGE, halves, only_keys, require};
+use super::{Answer, Ending, Request, halves, only_keys, require};
 use crate::instance::list;
 
 /// A string is short for one text block, and cache marks are no part of the content.
@@ -77,7 +77,7 @@ pub fn check(request: &Request) -> Result<(), String> {
 }
 
 pub fn stream(answer: &Answer, number: usize, request: &Request) -> Vec<Value> {
-    let usage = json!({ "input_tokens": 5, "cache_creation_input_tokens": USAGE[0] - USAGE[1] - 5, "cache_read_input_tokens": USAGE[1], "output_tokens": 1 });
+    let usage = json!({ "input_tokens": 5, "cache_creation_input_tokens": answer.usage()[0] - answer.usage()[1] - 5, "cache_read_input_tokens": answer.usage()[1], "output_tokens": 1 });
     let mut events =
         vec![json!({ "type": "message_start", "message": { "role": "assistant", "content": [], "usage": usage } })];
     let mut index = 0;
@@ -121,7 +121,7 @@ pub fn stream(answer: &Answer, number: usize, request: &Request) -> Vec<Value> {
         }
     };
     events.push(
-        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": USAGE[2] } }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": answer.usage()[2] } }),
     );
     events.push(json!({ "type": "message_stop" }));
     events

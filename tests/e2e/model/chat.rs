@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Request, USAGE, halves, is_json_object, only_keys, require};
+use super::{Answer, Ending, Request, halves, is_json_object, only_keys, require};
 use crate::instance::list;
 
 pub fn check(request: &Request) -> Result<(), String> {
@@ -71,7 +71,7 @@ pub fn stream(answer: &Answer, number: usize) -> Vec<Value> {
             return [chunks, vec![json!({ "error": { "message": "Overloaded" } }), json!("[DONE]")]].concat();
         }
     };
-    let usage = json!({ "prompt_tokens": USAGE[0], "prompt_tokens_details": { "cached_tokens": USAGE[1] }, "completion_tokens": USAGE[2] });
+    let usage = json!({ "prompt_tokens": answer.usage()[0], "prompt_tokens_details": { "cached_tokens": answer.usage()[1] }, "completion_tokens": answer.usage()[2] });
     chunks.extend([chunk(json!({}), Some(reason)), json!({ "choices": [], "usage": usage }), json!("[DONE]")]);
     chunks
 }

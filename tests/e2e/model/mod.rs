@@ -71,6 +71,7 @@ pub struct Answer {
     raw: Option<Vec<Value>>,
     refusal: Option<(u16, HeaderMap, String)>,
     held: Option<CancellationToken>,
+    usage: Option<[u32; 3]>,
 }
 
 pub fn says(text: &str) -> Answer {
@@ -105,6 +106,15 @@ impl Answer {
 
     pub fn ending(self, ending: Ending) -> Self {
         Self { ending, ..self }
+    }
+
+    /// In place of [`USAGE`].
+    pub fn using(self, usage: [u32; 3]) -> Self {
+        Self { usage: Some(usage), ..self }
+    }
+
+    fn usage(&self) -> [u32; 3] {
+        self.usage.unwrap_or(USAGE)
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
@@ -208,6 +218,11 @@ impl Model {
 
     pub fn requests(&self) -> Vec<Request> {
         self.script.lock().requests.clone()
+    }
+
+    /// For a run that is too long to keep.
+    pub fn forget_requests(&self) {
+        self.script.lock().requests.clear();
     }
 
     pub fn count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Answer, Ending, Request, USAGE, halves, is_json_object, only_keys, require};
+use super::{Answer, Ending, Request, halves, is_json_object, only_keys, require};
 use crate::instance::list;
 
 pub fn check(request: &Request) -> Result<(), String> {
@@ -85,7 +85,7 @@ pub fn stream(answer: &Answer, number: usize) -> Vec<Value> {
             json!({ "type": "function_call", "id": id, "call_id": call_id, "name": name, "arguments": arguments });
         item("function_call_arguments", arguments, call);
     }
-    let usage = json!({ "input_tokens": USAGE[0], "input_tokens_details": { "cached_tokens": USAGE[1] }, "output_tokens": USAGE[2] });
+    let usage = json!({ "input_tokens": answer.usage()[0], "input_tokens_details": { "cached_tokens": answer.usage()[1] }, "output_tokens": answer.usage()[2] });
     let last = |status: &str, details: Value, error: Value| {
         let response = json!({ "status": status, "output": output, "usage": usage, "incomplete_details": details, "error": error });
         json!({ "type": format!("response.{status}"), "response": response })

@@ -18,8 +18,11 @@ const METHODS: &[(&str, &[&str])] = &[
     ("Orchestrator1.AddProtocol", &[]),
     ("Orchestrator1.ListProtocols", &[]),
     ("Orchestrator1.RemoveProtocol", &[]),
+    ("Orchestrator1.ShowProtocol", &[]),
+    ("Orchestrator1.EnableProtocol", &[]),
+    ("Orchestrator1.ExplainProtocols", &[]),
     ("Approval1.Status", &[]),
-    ("Approval1.OpenChannel", &["sandbox", "egress"]),
+    ("Approval1.OpenChannel", &["sandbox", "egress", "orchestrator"]),
     ("Approval1.ListApprovals", &[]),
     ("Approval1.Watch", &[]),
     ("Approval1.ShowApproval", &[]),
@@ -51,7 +54,13 @@ async fn calls(machine: &Machine) -> String {
                 let label = format!("{}.{}", &interface["org.simone.".len()..], method.split('"').next().unwrap());
                 assert!(METHODS.iter().any(|row| row.0 == label), "{label} has no row");
                 let arguments = method.lines().filter(|line| line.contains("direction=\"in\"")).map(|line| {
-                    let kinds = [("s", " string:x"), ("as", " array:string:x"), ("u", " uint32:1"), ("x", " int64:1")];
+                    let kinds = [
+                        ("s", " string:x"),
+                        ("as", " array:string:x"),
+                        ("u", " uint32:1"),
+                        ("x", " int64:1"),
+                        ("b", " boolean:false"),
+                    ];
                     kinds.iter().find(|(kind, _)| line.contains(&format!("type=\"{kind}\""))).unwrap().1
                 });
                 calls += &format!("{label} {name} {path} org.simone.{label}{}\n", arguments.collect::<String>());

@@ -89,7 +89,7 @@ async fn setup_asks_on_a_terminal_and_its_user_need_not_log_in_again() {
         ("Model", "m"),
         ("context", ""),
         ("Key", KEY),
-        ("Budget", "1000"),
+        ("Budget", "100000"),
         ("[member]", ""),
         ("Hosts", "packages.example"),
     ] {
@@ -100,7 +100,7 @@ async fn setup_asks_on_a_terminal_and_its_user_need_not_log_in_again() {
     }
     let screen = terminal.shows("download from packages.example").await;
     assert!(screen.contains("Hello there.") && screen.contains("Still here."), "{screen}");
-    assert_holds(&machine.ok("member", "cat /etc/sim-one/config.toml").await, "tokens_per_day = 1000");
+    assert_holds(&machine.ok("member", "cat /etc/sim-one/config.toml").await, "tokens_per_day = 100000");
 }
 
 #[tokio::test]

@@ -1,0 +1,43 @@
+//! A turn with 10,000 stored protocols, against one with the base set.
+
+use anyhow::Result;
+use sim_one::bus::{self, interfaces::OrchestratorProxy};
+
+use crate::{ROUNDS, agent::Agent, model::Model, percentile, repeat, row};
+
+const STORED: usize = 10_000;
+/// Of those, these select the benchmark's turns. Each has a rule, and a condition that is evaluated.
+const SELECTED: usize = 10;
+
+fn file(n: usize) -> String {
+    let selector = match n % 6 {
+        _ if n < SELECTED => "connector = 'web-api'".into(),
+        0 => "connector = 'telegram'".into(),
+        1 => "workflow = 'research'".into(),
+        other => format!("{} = 'name-{}'", ["user", "client", "project", "task"][other - 2], n / 6),
+    };
+    format!(
+        "id = 'p{n}'\nname = 'Number {n}'\nrules = ['Keep to rule {n}.']\napplies_to.{selector}\n\
+         [[enforce]]\nwhen = \"event.text.contains('word {n}') && now.hour >= 9\"\ndeny.at = 'admission'"
+    )
+}
+
+pub async fn compare(model: &Model) -> Result<()> {
+    let agents = [Agent::new(None, &model.url).await?, Agent::new(None, &model.url).await?];
+    let orchestrator = OrchestratorProxy::new(&bus::connect(&agents[0].instance()).await?).await?;
+    for n in 0..STORED {
+        orchestrator.add_protocol("benchmark", &file(n)).await?;
+    }
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for (agent, times) in agents.iter().zip(&mut times) {
+            times.extend(repeat(200, || agent.turn()).await?);
+        }
+    }
+    row(
+        "10,000 protocols, ten of them selected, against the base set, ms",
+        percentile(&times[0], 50),
+        Some(percentile(&times[1], 50)),
+    );
+    Ok(())
+}

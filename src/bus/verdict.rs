@@ -1,0 +1,167 @@
+//! What the critic and the owner said of a turn's steps, and the receipt that sums the turn up.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    approval::{Check, State},
+    chat::Usage,
+    protocol::Point,
+};
+use crate::text;
+
+/// From the mildest to the strictest. The strictest wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    #[default]
+    Accept,
+    Ask,
+    Revise,
+    Reject,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Accept => "accept",
+            Self::Ask => "ask",
+            Self::Revise => "revise",
+            Self::Reject => "reject",
+        }
+    }
+}
+
+/// It holds no words of a model's, which might quote what was refused.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Judgement {
+    pub at: Point,
+    /// Such as `the reply` or `the tool shell`.
+    pub subject: String,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    pub scores: Vec<Score>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    pub verdict: Verdict,
+    /// Empty if no clause gave it.
+    pub protocol: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Score {
+    pub protocol: String,
+    pub rule: String,
+    /// From 0 to 1.
+    pub score: f64,
+    /// For a `judge` clause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
+}
+
+impl Judgement {
+    pub fn add(&mut self, verdict: Verdict, protocol: &str, text: String) {
+        self.verdict = self.verdict.max(verdict);
+        self.findings.push(Finding { verdict, protocol: protocol.into(), text });
+    }
+
+    /// The findings that stand in its way.
+    pub fn reasons(&self) -> String {
+        let reasons = self.findings.iter().filter(|finding| finding.verdict > Verdict::Ask);
+        reasons.map(|finding| finding.text.trim_end_matches('.')).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// What came of asking for approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Decision {
+    pub what: String,
+    /// Absent if a grant answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    Approved,
+    Granted,
+    Denied,
+    /// It expired, or was withdrawn.
+    Unanswered,
+}
+
+impl Answer {
+    pub fn of(state: State) -> Self {
+        match state {
+            State::Approved | State::Used => Self::Approved,
+            State::Denied => Self::Denied,
+            State::Pending | State::Expired | State::Withdrawn => Self::Unanswered,
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let answer = match self.answer {
+            Answer::Approved => "approved",
+            Answer::Granted => "allowed by a grant",
+            Answer::Denied => "denied",
+            Answer::Unanswered => "not answered",
+        };
+        write!(f, "{answer}: {}", self.what)?;
+        self.approval_id.iter().try_for_each(|id| write!(f, " ({id})"))
+    }
+}
+
+/// What really happened in a turn, its workers included. Code writes it from the journal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Receipt {
+    /// How often each ran without an error.
+    pub tools: BTreeMap<String, u32>,
+    /// The paths that changed in the project.
+    pub landed: Vec<String>,
+    /// The branches that got a commit.
+    pub committed: Vec<String>,
+    /// On each task's last files.
+    pub checks: Vec<Check>,
+    /// The files and conversations that a model was shown.
+    pub sources: Vec<String>,
+    pub approvals: Vec<Decision>,
+    /// What protocols or the critic refused, or sent back.
+    pub refusals: Vec<String>,
+    /// The session has read a third party's text.
+    pub untrusted: bool,
+    pub warnings: Vec<String>,
+    pub model_calls: u32,
+    pub usage: Usage,
+}
+
+impl Receipt {
+    /// For a person to read.
+    pub fn lines(&self) -> Vec<String> {
+        let list =
+            |title: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("{title} {}", text::some(&items, 8)));
+        let times =
+            |(tool, count): (&String, &u32)| if *count == 1 { tool.clone() } else { format!("{tool} ×{count}") };
+        let mut lines = Vec::from_iter(list("used", self.tools.iter().map(times).collect()));
+        lines.extend(list("read", self.sources.clone()));
+        lines.extend(self.checks.iter().map(|check| format!("check {}: {}", check.verdict(), check.command)));
+        lines.extend(self.refusals.iter().cloned().chain(self.approvals.iter().map(Decision::to_string)));
+        lines.extend(
+            list("landed", self.landed.clone()).into_iter().chain(list("committed to", self.committed.clone())),
+        );
+        lines.extend(self.untrusted.then(|| "this conversation is untrusted".into()));
+        let nothing = if self.tools.is_empty() { "no tool used, " } else { "" };
+        lines.push(format!("{nothing}{}, {}", text::count(self.model_calls as usize, "model call"), self.usage));
+        lines
+    }
+}

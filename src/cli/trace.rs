@@ -1,0 +1,61 @@
+//! `sim-one trace`.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use reqwest::Method;
+
+use super::{
+    gateway::Gateway,
+    output::{Output, local_time},
+};
+use crate::{
+    bus::chat::{Span, Trace},
+    instance::Instance,
+    text,
+};
+
+pub async fn run(instance: &Instance, event: Option<String>, output: Output) -> Result<()> {
+    let gateway = Gateway::new(instance)?;
+    let request = gateway.request(Method::GET, &["events", event.as_deref().unwrap_or("last"), "trace"]);
+    output.value(&gateway.json::<Trace>(request).await?, |trace| {
+        let Trace { event_id, received_at, status, millis, usage, steps, .. } = trace;
+        let mut tree =
+            format!("turn {event_id}, {}: {}, {}, {usage}\n", local_time(*received_at), status.name(), time(*millis));
+        draw(&mut tree, "", steps);
+        tree
+    })
+}
+
+fn time(millis: f64) -> String {
+    match millis {
+        ..10.0 => format!("{millis:.1} ms"),
+        ..1000.0 => format!("{millis:.0} ms"),
+        ..120_000.0 => format!("{:.1} s", millis / 1000.0),
+        _ => format!("{:.0} min", millis / 60_000.0),
+    }
+}
+
+fn draw(tree: &mut String, indent: &str, spans: &[Span]) {
+    for (n, span) in (1..).zip(spans) {
+        let (branch, below) = if n == spans.len() { ("└─", "   ") } else { ("├─", "│  ") };
+        let facts = [
+            (span.millis > 0.0).then(|| time(span.millis)),
+            span.usage.map(|usage| usage.to_string()),
+            (span.failed && span.kind == "tool" && span.millis > 0.0).then(|| "failed".into()),
+        ];
+        let facts: Vec<_> = facts.into_iter().flatten().collect();
+        let facts = if facts.is_empty() { String::new() } else { format!("  [{}]", facts.join(", ")) };
+        let kind = if ["session", "note"].contains(&&*span.kind) { String::new() } else { format!("{}: ", span.kind) };
+        let _ = writeln!(tree, "{indent}{branch} {kind}{}{facts}", text::one_line(&span.title, 400));
+        for judgement in span.judgement.iter() {
+            let scores = judgement.scores.iter().map(|score| {
+                let needs = score.threshold.map(|threshold| format!(", needs {threshold}")).unwrap_or_default();
+                format!("{:.2}{needs}  {}: {}", score.score, score.protocol, score.rule)
+            });
+            let details = judgement.findings.iter().map(|finding| finding.text.clone()).chain(scores);
+            details.for_each(|detail| _ = writeln!(tree, "{indent}{below}  {}", text::one_line(&detail, 400)));
+        }
+        draw(tree, &format!("{indent}{below}"), &span.steps);
+    }
+}

@@ -1,0 +1,42 @@
+//! `sim-one usage`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{
+    admin::answer,
+    output::{self, Output, remark},
+};
+use crate::{
+    bus::{self, interfaces::EgressProxy},
+    instance::Instance,
+    money::Money,
+};
+
+fn dollars(amount: f64) -> String {
+    Money::try_from(amount).map_or_else(|_| format!("${amount}"), |money| money.to_string())
+}
+
+pub async fn run(instance: &Instance, days: u32, output: Output) -> Result<()> {
+    let (days, budgets) = answer(EgressProxy::new(&bus::connect(instance).await?).await?.usage(days)).await?;
+    if output.json {
+        return output.value(&json!({ "days": days, "budgets": budgets }), |_| String::new());
+    }
+    let header = ["DAY", "USER", "CARD", "CALLS", "FAILED", "INPUT", "CACHED", "OUTPUT", "COST"];
+    output.table(&days, header, "No model calls in that time.", |row| {
+        let counts = [row.calls, row.failed_calls, row.input_tokens, row.cached_tokens, row.output_tokens];
+        let [calls, failed, input, cached, output] = counts.map(|count| count.to_string());
+        let cost = if row.cost > 0.0 { dollars(row.cost) } else { "-".into() };
+        [row.day.clone(), row.user.clone(), row.card.clone(), calls, failed, input, cached, output, cost]
+    })?;
+    output::print("\n")?;
+    output.table(&budgets, ["BUDGET", "USED", "OF", "SHARE", "KEY"], "No budget is set.", |budget| {
+        let show = |amount: f64| if budget.unit == "money" { dollars(amount) } else { format!("{amount} tokens") };
+        let share = format!("{:.0}%", (budget.spent / budget.cap * 100.0).floor());
+        [budget.name.clone(), show(budget.spent), show(budget.cap), share, budget.key.clone()]
+    })?;
+    if days.iter().any(|row| row.cost == 0.0 && row.output_tokens > 0) {
+        remark("\nA card without a `price` counts only towards the budgets in tokens.");
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Each call's row, and the accounts that it counts towards.
+
+use jiff::civil::Date;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::caps::{Cap, Tally};
+use crate::{
+    bus::{chat::Usage, model::Payer},
+    config::budget::Unit,
+    failure::Result,
+    money::Money,
+    store::{Json, Millis},
+};
+
+#[derive(Clone, Copy, Default)]
+pub struct Charge {
+    pub tokens: i64,
+    pub money: i64,
+}
+
+impl Charge {
+    pub fn of(Usage { input_tokens, cached_tokens, output_tokens, cost }: Usage) -> Self {
+        // Providers charge about a tenth for a cached token.
+        let input = i64::from(input_tokens) - i64::from(cached_tokens) * 9 / 10;
+        Self { tokens: input + i64::from(output_tokens), money: cost.0 }
+    }
+
+    pub fn get(self, unit: Unit) -> i64 {
+        if unit == Unit::Tokens { self.tokens } else { self.money }
+    }
+}
+
+pub struct Row<'a> {
+    pub id: i64,
+    pub payer: &'a Payer,
+    pub card: &'a str,
+    pub model: &'a str,
+    pub accounts: Vec<String>,
+    pub held: Charge,
+    /// What it counts as, should this process die before it ends.
+    pub if_orphaned: Usage,
+}
+
+pub fn tallies(db: &Connection, caps: Vec<Cap>) -> Result<Vec<(Cap, Tally)>> {
+    let mut query = db.prepare_cached("SELECT tokens, held_tokens, money, held_money FROM accounts WHERE name = ?")?;
+    let tally = |cap: Cap| {
+        let first = if cap.unit == Unit::Tokens { 0 } else { 2 };
+        let found =
+            query.query_row([&cap.account], |row| Ok(Tally { spent: row.get(first)?, held: row.get(first + 1)? }));
+        Ok((cap, found.optional()?.unwrap_or_default()))
+    };
+    caps.into_iter().map(tally).collect()
+}
+
+fn add(db: &Connection, accounts: &[String], spent: Charge, held: Charge) -> Result<()> {
+    let mut add = db.prepare_cached(
+        "INSERT INTO accounts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+         SET tokens = tokens + ?2, money = money + ?3, held_tokens = held_tokens + ?4, held_money = held_money + ?5",
+    )?;
+    accounts
+        .iter()
+        .try_for_each(|name| Ok(add.execute((name, spent.tokens, spent.money, held.tokens, held.money)).map(drop)?))
+}
+
+pub fn hold(db: &Connection, Row { id, payer, card, model, accounts, held, if_orphaned }: &Row) -> Result<()> {
+    let Usage { input_tokens, cost, .. } = if_orphaned;
+    let call =
+        (id, Millis::now(), &payer.owner, &payer.event, payer.schedule.as_deref(), card, model, input_tokens, cost.0);
+    db.prepare_cached("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, 0, 0, ?)")?.execute(call)?;
+    db.prepare_cached("INSERT INTO holds VALUES (?, ?, ?, ?)")?.execute((
+        id,
+        Json(accounts),
+        held.tokens,
+        held.money,
+    ))?;
+    add(db, accounts, Charge::default(), *held)
+}
+
+/// Settling a call again changes nothing.
+pub fn settle(db: &Connection, id: i64, failed: bool, usage: Usage) -> Result<()> {
+    let mut release = db.prepare_cached("DELETE FROM holds WHERE id = ? RETURNING accounts, -tokens, -money")?;
+    let released: Option<(Json<Vec<String>>, _, _)> = release.query_row([id], |row| row.try_into()).optional()?;
+    let Some((Json(accounts), tokens, money)) = released else { return Ok(()) };
+    let mut update = db.prepare_cached(
+        "UPDATE usage SET failed = ?, input_tokens = ?, cached_tokens = ?, output_tokens = ?, cost = ? WHERE id = ?",
+    )?;
+    update.execute((failed, usage.input_tokens, usage.cached_tokens, usage.output_tokens, usage.cost.0, id))?;
+    add(db, &accounts, Charge::of(usage), Charge { tokens, money })
+}
+
+/// Settles the calls that the last process left under way, and gives the last id that it used.
+pub fn settle_orphans(db: &Connection) -> Result<i64> {
+    let mut query = db.prepare("SELECT id, input_tokens, cost FROM holds CROSS JOIN usage USING (id)")?;
+    for (id, input_tokens, cost) in query.query_map([], |row| row.try_into())?.collect::<Result<Vec<_>, _>>()? {
+        settle(db, id, true, Usage { input_tokens, cost: Money(cost), ..Usage::default() })?;
+    }
+    Ok(db.query_row("SELECT ifnull(max(id), 0) FROM usage", [], |row| row.get(0))?)
+}
+
+/// A cap that is changed is warned of anew.
+pub fn first_warnings(db: &Connection, caps: Vec<Cap>) -> Result<Vec<String>> {
+    let (mut note, mut warnings) = (db.prepare_cached("INSERT OR IGNORE INTO warnings VALUES (?, ?, ?)")?, Vec::new());
+    for (cap, Tally { spent, .. }) in tallies(db, caps)? {
+        if cap.is_near(spent) && note.execute((&cap.account, cap.unit.name(), cap.amount))? == 1 {
+            warnings.push(cap.warning(spent));
+        }
+    }
+    Ok(warnings)
+}
+
+/// Each owner who has spent this month, with each of their schedules that has.
+pub fn spenders(db: &Connection, today: Date) -> Result<Vec<(String, Option<String>)>> {
+    let mut query = db.prepare(
+        "SELECT DISTINCT owner, schedule FROM usage WHERE at >= unixepoch(?, 'start of month', 'utc') * 1000",
+    )?;
+    Ok(query.query_map([today.to_string()], |row| row.try_into())?.collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,240 @@
+//! Budgets. The most that a call can use is reserved, on disk, before the provider hears of it.
+
+mod caps;
+mod ledger;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use jiff::{civil::Date, tz::TimeZone};
+use tokio::{
+    runtime::Handle,
+    sync::{Mutex, Notify},
+};
+
+use self::{
+    caps::{Cap, Room, Spender, Tally},
+    ledger::{Charge, Row},
+};
+use crate::{
+    bus::{access::Person, chat::Usage, interfaces::BudgetRecord, model::Request},
+    config::{
+        Config,
+        budget::Unit,
+        models::{BYTES_PER_TOKEN, Card},
+    },
+    failure::Result,
+    log,
+    money::Money,
+    name::Name,
+    store::Store,
+};
+
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+pub struct Budgets {
+    store: Store,
+    /// Not the database's own, which it would give out again after a commit that failed.
+    last_id: AtomicI64,
+    /// Of the calls that wait for others to end, only the first looks again.
+    line: Mutex<()>,
+    settled: Notify,
+    /// A reservation may be dropped on the database's thread.
+    runtime: Handle,
+}
+
+/// What is known of a call so far.
+#[derive(Default)]
+pub struct Meter {
+    /// As the provider has reported it.
+    pub usage: Usage,
+    /// The provider may be working on it.
+    pub is_sent: bool,
+    pub reply_bytes: usize,
+}
+
+/// Leave to make one request. If it is dropped, the call counts as cut off.
+pub struct Reservation {
+    budgets: Arc<Budgets>,
+    /// None once it is settled.
+    id: Option<i64>,
+    rates: Option<[f64; 3]>,
+    request_bytes: usize,
+    caps: Vec<(Cap, Tally)>,
+    pub output_limit: Option<u32>,
+    pub meter: Meter,
+}
+
+pub fn today() -> Date {
+    jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date()
+}
+
+fn tokens(bytes: usize) -> u32 {
+    bytes.try_into().unwrap_or(u32::MAX)
+}
+
+fn priced(usage: Usage, rates: Option<[f64; 3]>) -> Usage {
+    let cached_tokens = usage.cached_tokens.min(usage.input_tokens);
+    let counts = [usage.input_tokens - cached_tokens, cached_tokens, usage.output_tokens];
+    let cost: f64 = rates.unwrap_or_default().iter().zip(counts).map(|(rate, count)| rate * f64::from(count)).sum();
+    Usage { cached_tokens, cost: Money(cost.round() as i64), ..usage }
+}
+
+impl Budgets {
+    pub async fn open(store: Store) -> Result<Arc<Self>> {
+        let last_id = store.run(ledger::settle_orphans).await?.into();
+        Ok(Arc::new(Self {
+            store,
+            last_id,
+            line: Mutex::default(),
+            settled: Notify::new(),
+            runtime: Handle::current(),
+        }))
+    }
+
+    /// Waits while the calls under way might use what this one needs.
+    pub async fn reserve(
+        self: &Arc<Self>,
+        config: &Arc<Config>,
+        request: &Request,
+        name: &Name,
+        bytes: usize,
+    ) -> Result<Reservation> {
+        let mut place = None;
+        loop {
+            let settled = self.settled.notified();
+            match (self.try_reserve(config.clone(), request, name.clone(), bytes).await?, &place) {
+                (Some(reservation), _) => return Ok(reservation),
+                (None, None) => place = Some(self.line.lock().await),
+                (None, Some(_)) => settled.await,
+            }
+        }
+    }
+
+    async fn try_reserve(
+        self: &Arc<Self>,
+        config: Arc<Config>,
+        request: &Request,
+        name: Name,
+        bytes: usize,
+    ) -> Result<Option<Reservation>> {
+        let (budgets, payer, today) = (self.clone(), request.payer.clone(), today());
+        let caps = caps::of_call(&config.budget, &payer, &request.limits, today);
+        // The reservation is made inside the job, so that it is given back even if nobody waits for it any more.
+        let reserved = self.store.run(move |db| {
+            let (card, caps): (&Card, _) = (config.models.card(&name), ledger::tallies(db, caps)?);
+            let Room::Now(output_limit) = caps::room(&caps, card, bytes)? else { return Ok(None) };
+            let most = |unit| {
+                let (input, output) = caps::rates(card, unit);
+                (input * bytes as f64 + output * f64::from(output_limit.unwrap_or(card.context_tokens))).ceil() as i64
+            };
+            let id = budgets.last_id.fetch_add(1, Relaxed) + 1;
+            let row = Row {
+                id,
+                payer: &payer,
+                card: &name,
+                model: &card.model,
+                accounts: caps::accounts(&payer, today),
+                held: Charge { tokens: most(Unit::Tokens), money: most(Unit::Money) },
+                if_orphaned: priced(Usage { input_tokens: tokens(bytes), ..Usage::default() }, card.rates()),
+            };
+            ledger::hold(db, &row)?;
+            let (rates, meter) = (card.rates(), Meter::default());
+            Ok(Some(Reservation { budgets, id: Some(id), rates, request_bytes: bytes, caps, output_limit, meter }))
+        });
+        reserved.await
+    }
+
+    /// It is queued at once, so whatever reads the accounts after this finds it there.
+    fn settle(self: Arc<Self>, id: i64, failed: bool, usage: Usage) {
+        let settle = move |db: &rusqlite::Connection| ledger::settle(db, id, failed, usage);
+        let stored = self.store.run(settle);
+        self.runtime.clone().spawn(async move {
+            if let Err(failure) = stored.await {
+                tracing::error!(message_id = log::STORE_FAILED, "cannot record usage yet: {failure}");
+                while self.store.run(settle).await.is_err() {
+                    tokio::time::sleep(STORE_RETRY).await;
+                }
+            }
+            self.settled.notify_waiters();
+        });
+    }
+
+    /// The caps of the day and the month that bind this person. The administrator also sees everyone else's.
+    pub async fn standing(&self, config: Arc<Config>, person: Person) -> Result<Vec<BudgetRecord>> {
+        let standing = self.store.run(move |db| {
+            let spent = ledger::spenders(db, today())?;
+            let spent = spent.iter().filter(|(owner, _)| person.administrator || *owner == person.name);
+            let mut people: Vec<_> = spent.clone().map(|(owner, _)| &**owner).chain([&*person.name]).collect();
+            people.sort_unstable();
+            people.dedup();
+            let schedules = spent.filter_map(|(owner, name)| Some(Spender::Schedule(owner, name.as_ref()?)));
+            let spenders =
+                [Spender::Everyone].into_iter().chain(people.into_iter().map(Spender::Person)).chain(schedules);
+            ledger::tallies(db, spenders.flat_map(|spender| spender.caps(&config.budget, today(), None)).collect())
+        });
+        let record = |(cap, tally): (Cap, Tally)| {
+            let scale = if cap.unit == Unit::Money { 1e6 } else { 1.0 };
+            BudgetRecord {
+                key: cap.source.trim_matches('`').into(),
+                unit: cap.unit.name().into(),
+                cap: cap.amount as f64 / scale,
+                spent: tally.spent as f64 / scale,
+                name: cap.title,
+            }
+        };
+        Ok(standing.await?.into_iter().map(record).collect())
+    }
+}
+
+impl Reservation {
+    /// What the provider has not reported is estimated. For a call that was cut off, the estimate is an upper bound:
+    /// hanging up must be no way to spend uncounted.
+    fn used(&self, is_finished: bool) -> Usage {
+        let Meter { mut usage, is_sent, reply_bytes } = self.meter;
+        let estimate = |bytes: usize| tokens(if is_finished { bytes.div_ceil(BYTES_PER_TOKEN) } else { bytes });
+        if is_sent && usage.input_tokens == 0 {
+            usage.input_tokens = estimate(self.request_bytes);
+        }
+        if usage.output_tokens == 0 || !is_finished {
+            usage.output_tokens = usage.output_tokens.max(estimate(reply_bytes));
+        }
+        priced(usage, self.rates)
+    }
+
+    /// Gives what the call used, and a warning for each cap that it is the first to come near.
+    pub async fn finish(mut self) -> (Usage, Vec<String>) {
+        let usage = self.close(true);
+        let charge = Charge::of(usage);
+        let mut near = std::mem::take(&mut self.caps);
+        near.retain(|(cap, tally)| {
+            cap.is_near(tally.spent.saturating_add(tally.held).saturating_add(charge.get(cap.unit)))
+        });
+        if near.is_empty() {
+            return (usage, Vec::new());
+        }
+        let near = near.into_iter().map(|(cap, _)| cap).collect();
+        let warnings = self.budgets.store.run(|db| ledger::first_warnings(db, near)).await.unwrap_or_default();
+        warnings.iter().for_each(|warning| tracing::warn!(message_id = log::BUDGET_NEAR, "{warning}"));
+        (usage, warnings)
+    }
+
+    fn close(&mut self, is_finished: bool) -> Usage {
+        let usage = self.used(is_finished);
+        if let Some(id) = self.id.take() {
+            self.budgets.clone().settle(id, !is_finished, usage);
+        }
+        usage
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.close(false);
+    }
+}

@@ -1,0 +1,129 @@
+//! A landing or a commit: the sandbox broker builds it, the critic judges exactly that, and then its owner is asked.
+
+use crate::{
+    bus::{
+        approval::{self, Action, Outcome, State, is_verified},
+        protocol::{ActionFacts, Point, Yield},
+        sandbox::Landing,
+        verdict::{Answer, Decision},
+        work::{Clearance, What, Work},
+    },
+    failure::{Kind, Result},
+    orchestrator::{
+        critic::{self, Critique},
+        journal::{self, Journal, Step, Wait},
+        scope::{Halt, Scope},
+        tools,
+    },
+};
+
+pub enum Offered {
+    Refused(Box<Critique>),
+    Asked(Result<Landing>),
+}
+
+/// What a worker was told to do, and says that it did.
+pub struct Report<'a> {
+    pub task: &'a str,
+    pub summary: String,
+}
+
+pub fn passed<'a>(checks: impl IntoIterator<Item = &'a approval::Check>) -> Vec<String> {
+    checks.into_iter().filter(|check| check.outcome == Outcome::Passed).map(|check| check.command.clone()).collect()
+}
+
+/// A change, as far as it is known without the broker.
+pub fn change(scope: Scope<'_>, journal: &Journal) -> ActionFacts {
+    let (tool, worker) = (tools::LAND_DRAFT.name.into(), scope.worker().into());
+    ActionFacts {
+        at: Some(Point::Result),
+        kind: Yield::Change,
+        tool,
+        worker,
+        called: journal::called(journal.steps()),
+        ..ActionFacts::default()
+    }
+}
+
+fn facts(action: Action, known: ActionFacts) -> Result<ActionFacts> {
+    let (files, facts) = match action {
+        Action::Land(approval::Landing { files, diff, checks, .. }) => {
+            (files, ActionFacts { diff, verified: is_verified(&checks), passed: passed(&checks), ..known })
+        }
+        Action::Commit(approval::Commit { files, diff, branch, message, .. }) => {
+            (files, ActionFacts { kind: Yield::Commit, diff, branch, text: message, ..known })
+        }
+        _ => return Err(Kind::Failed.because("the sandbox broker proposed another kind of action")),
+    };
+    let lines =
+        files.iter().filter_map(|file| file.lines).map(|(added, removed)| i64::from(added) + i64::from(removed)).sum();
+    Ok(ActionFacts { files: files.into_iter().map(|file| file.path).collect(), lines, ..facts })
+}
+
+/// It is made again after each wait, and so is judged under the protocols of that moment.
+pub async fn offer(
+    scope: Scope<'_>,
+    journal: &mut Journal,
+    effect: String,
+    what: What,
+    report: Option<Report<'_>>,
+) -> Result<Offered, Halt> {
+    let abandon = || scope.orchestrator.effects.abandon(&scope.live.event, effect.clone());
+    let subject = if matches!(what, What::Land { .. }) { "the landing" } else { "the commit" };
+    let mut cleared = None;
+    let outcome = loop {
+        let (action, standing) =
+            match scope.work(Work::Offer { effect: effect.clone(), what: what.clone(), cleared: cleared.take() }).await
+            {
+                Ok(Landing::Proposed { action, standing }) => (action, standing),
+                Ok(Landing::AwaitingApproval { approval_id }) => {
+                    return Err(Halt::Parked(Wait { approval: approval_id, effect, is_step: false }));
+                }
+                outcome => break outcome.inspect_err(|_| abandon()),
+            };
+        let (digest, commit) = (action.digest(), action.commit().unwrap_or_default().to_owned());
+        let text = report.as_ref().map(|report| report.summary.clone()).unwrap_or_default();
+        let (facts, mut demands) = (facts(*action, ActionFacts { text, ..change(scope, journal) })?, Vec::new());
+        let answered = standing.filter(|standing| standing.state != State::Pending);
+        if let Some(standing) = &answered {
+            journal.note_once(Decision {
+                what: subject.into(),
+                approval_id: Some(standing.id.clone()),
+                answer: Answer::of(standing.state),
+            });
+        }
+        // One that the owner has refused needs no judging: the broker will say no.
+        if answered.as_ref().is_none_or(|standing| standing.state == State::Approved) {
+            let critique = critic::judge(scope, journal, &facts, report.as_ref().map(|report| report.task)).await;
+            if !critique.passes() {
+                abandon();
+                return Ok(Offered::Refused(Box::new(critique)));
+            }
+            demands = critique.demands;
+        }
+        journal.commit(Step::Cleared { commit, paths: facts.files, was_asked: answered.is_some() }).await?;
+        cleared = Some(Clearance { digest, demands });
+    };
+    conclude(scope, journal, subject, &outcome);
+    Ok(Offered::Asked(outcome))
+}
+
+/// What came of the approval goes back to the critic: only what it judged may have been done.
+fn conclude(scope: Scope<'_>, journal: &mut Journal, subject: &str, outcome: &Result<Landing>) {
+    let last = journal.steps().iter().rev().find(|step| matches!(***step, Step::Cleared { .. })).cloned();
+    let Some(Step::Cleared { commit: judged, paths, was_asked }) = last.as_deref() else { return };
+    let (done, step) = match outcome {
+        Ok(Landing::Landed { commit, .. }) => (commit, Step::Landed(paths.clone())),
+        Ok(Landing::Committed { commit, branch }) => (commit, Step::Committed(branch.clone())),
+        Err(failure) if failure.kind == Kind::Forbidden => {
+            return critic::conclude(scope, journal, subject.into(), Some(failure.message.clone()));
+        }
+        _ => return,
+    };
+    if !was_asked {
+        journal.note(Step::Decided(Decision { what: subject.into(), approval_id: None, answer: Answer::Granted }));
+    }
+    journal.note(step);
+    let fault = (done != judged).then(|| "what was done is not what was judged".into());
+    critic::conclude(scope, journal, format!("the result of {subject}"), fault);
+}

@@ -1,0 +1,93 @@
+//! The way to the approval broker, for the steps that only a protocol makes the owner approve.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{
+    event::Event,
+    journal::{Journal, Wait},
+    scope::{Halt, Scope},
+};
+use crate::{
+    bus::{
+        Service,
+        approval::{Action, Demand, Effect, Request, Standing, State},
+        channel::Pool,
+        hints::Hints,
+        verdict::{Answer, Decision},
+    },
+    failure::{Failure, Kind, Result},
+};
+
+pub struct Consents {
+    approval: Arc<Pool>,
+    hints: Hints,
+}
+
+fn effect(event: &Event, id: &str) -> Effect {
+    Effect { owner: event.owner.clone(), id: id.into() }
+}
+
+impl Consents {
+    pub fn new(bus: &zbus::Connection, hints: Hints) -> Self {
+        Self { approval: Pool::new(Service::Approval, bus.clone()), hints }
+    }
+
+    /// Resolves when the request no longer waits for its owner. Meanwhile it holds no channel.
+    pub async fn answered(&self, event: &Event, wait: &Wait) -> Result<()> {
+        let look = Request::Look { effect: effect(event, &wait.effect) };
+        let answered = || async {
+            Ok((self.approval.call_repeatable::<Standing>(&look).await?.state != State::Pending).then_some(()))
+        };
+        self.hints.until(&wait.approval, answered).await
+    }
+
+    /// If that fails, the request expires, and approving it does nothing.
+    pub fn withdraw(&self, event: &Event, id: &str) {
+        let (approval, withdraw) = (
+            self.approval.clone(),
+            Request::Withdraw { effect: effect(event, id), reason: "its turn has ended".into() },
+        );
+        tokio::spawn(async move { approval.call_repeatable::<()>(&withdraw).await });
+    }
+
+    /// The broker decides which grants hold, so it must know.
+    pub async fn mark(&self, owner: &str, session: &str, untrusted: bool) -> Result<()> {
+        self.approval.call_repeatable(&Request::Mark { owner: owner.into(), session: session.into(), untrusted }).await
+    }
+}
+
+/// Gets the owner's yes to exactly this action, at this one place of the journal. The inner error is their no.
+pub async fn ask(
+    scope: Scope<'_>,
+    journal: &mut Journal,
+    place: &str,
+    what: &str,
+    action: Action,
+    demands: Vec<Demand>,
+) -> Result<Result<(), Failure>, Halt> {
+    let (event, approval, digest) = (&scope.live.event, &scope.orchestrator.consents.approval, action.digest());
+    // A protocol that is added meanwhile has its own question.
+    let question = hex::encode(&Sha256::digest(format!("{digest} {demands:?}"))[..8]);
+    let id = format!("{}.{}.{place} {question}", event.id, journal.lane);
+    scope.live.asked(&id);
+    let ask =
+        Request::Ask { effect: effect(event, &id), session: event.session.clone(), action: action.into(), demands };
+    let standing: Standing = approval.call_repeatable(&ask).await?;
+    let outcome = match standing.state {
+        State::Pending => return Err(Halt::Parked(Wait { approval: standing.id, effect: id, is_step: true })),
+        // The id names this one step, which is being taken again after a wait or a restart.
+        State::Used => Ok(()),
+        _ => approval.call::<()>(&Request::Redeem { effect: effect(event, &id), digest }).await,
+    };
+    let answer = match &outcome {
+        Ok(()) => Answer::Approved,
+        Err(failure) if failure.kind != Kind::Forbidden => return Err(failure.clone().into()),
+        // A yes can be taken back.
+        Err(_) if standing.state == State::Approved => Answer::Denied,
+        Err(_) => Answer::of(standing.state),
+    };
+    journal.note_once(Decision { what: what.into(), approval_id: Some(standing.id), answer });
+    Ok(outcome)
+}

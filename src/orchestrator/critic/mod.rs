@@ -1,0 +1,150 @@
+//! The critic: code's checks first, then a model's scores where they are needed, then the owner where a clause asks.
+
+mod scoring;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    consent,
+    journal::{Journal, Step},
+    scope::{Halt, Scope},
+};
+use crate::{
+    bus::{
+        approval::{self, Action, Demand},
+        chat::Update,
+        protocol::{ActionFacts, Point, Yield},
+        verdict::{Judgement, Verdict},
+    },
+    failure::{Failure, Result},
+};
+
+/// How often one reply, or one task's result, is sent back.
+const MAX_REVISIONS: usize = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Critique {
+    pub judgement: Judgement,
+    /// The judging model's own words. They may quote the work, so only its maker gets them.
+    pub remarks: Vec<String>,
+    pub demands: Vec<Demand>,
+    /// The owner was asked, and said yes.
+    pub is_approved: bool,
+}
+
+impl Critique {
+    pub fn passes(&self) -> bool {
+        self.judgement.verdict <= Verdict::Ask
+    }
+
+    /// For the model that made the work.
+    pub fn findings(&self) -> String {
+        [self.judgement.reasons()]
+            .into_iter()
+            .chain(self.remarks.iter().map(|remark| format!("- {remark}")))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+/// Journals a verdict.
+pub fn record(scope: Scope<'_>, journal: &mut Journal, critique: Critique) {
+    let Judgement { at, verdict, subject, .. } = &critique.judgement;
+    scope.orchestrator.metrics.judged(*at, *verdict);
+    if *verdict == Verdict::Revise && matches!(at, Point::Result | Point::Reply) {
+        let text = format!("{subject} is sent back: {}", critique.judgement.reasons());
+        scope.live.show(Update::Progress { stage: "critic".into(), text });
+    }
+    journal.note(Step::Judged(Box::new(critique)));
+}
+
+/// A verdict of code alone, on what came of an action.
+pub fn conclude(scope: Scope<'_>, journal: &mut Journal, subject: String, fault: Option<String>) {
+    let mut judgement =
+        Judgement { at: Point::Result, subject, verdict: Verdict::Accept, findings: Vec::new(), scores: Vec::new() };
+    fault.into_iter().for_each(|fault| judgement.add(Verdict::Reject, "", fault));
+    record(scope, journal, Critique { judgement, remarks: Vec::new(), demands: Vec::new(), is_approved: false });
+}
+
+/// With `task`, the action is a worker's result for it, and a model scores the prose rules too.
+pub async fn judge(scope: Scope<'_>, journal: &mut Journal, action: &ActionFacts, task: Option<&str>) -> Critique {
+    let ruling = scope.rule(action);
+    let mut critique =
+        Critique { judgement: ruling.judgement, remarks: Vec::new(), demands: ruling.demands, is_approved: false };
+    if ruling.is_silent && task.is_none() {
+        return critique;
+    }
+    if critique.passes() && (task.is_some() || !ruling.judges.is_empty()) {
+        let scored = scoring::score(scope, journal, action, task, &ruling.judges, &mut critique).await;
+        if let Err(failure) = scored {
+            critique.judgement.add(Verdict::Reject, "", format!("the critic could not run: {failure}"));
+        }
+    }
+    let at = critique.judgement.at;
+    let is_revision = |step: &Step| matches!(step, Step::Judged(earlier) if (earlier.judgement.at, earlier.judgement.verdict) == (at, Verdict::Revise));
+    let may_revise = match (at, action.kind) {
+        (Point::Admission, _) | (_, Yield::Commit) => false,
+        // The model reads an error, and its steps are counted.
+        (Point::Tool | Point::Delegation, _) | (_, Yield::Output) => true,
+        (Point::Result | Point::Reply, _) => {
+            journal.steps().iter().filter(|step| is_revision(step)).count() < MAX_REVISIONS
+        }
+    };
+    if critique.judgement.verdict == Verdict::Revise && !may_revise {
+        critique.judgement.verdict = Verdict::Reject;
+    }
+    record(scope, journal, critique.clone());
+    critique
+}
+
+/// As [`judge`], and then asks the owner if that is the verdict. `place` tells this step from any other of its lane.
+pub async fn clear(
+    scope: Scope<'_>,
+    journal: &mut Journal,
+    place: &str,
+    action: &ActionFacts,
+    task: Option<&str>,
+) -> Result<Critique, Halt> {
+    let mut critique = judge(scope, journal, action, task).await;
+    if critique.judgement.verdict == Verdict::Ask {
+        let subject = critique.judgement.subject.clone();
+        match consent::ask(scope, journal, place, &subject, question(action)?, critique.demands.clone()).await? {
+            Ok(()) => critique.is_approved = true,
+            Err(Failure { message, .. }) => {
+                (critique.judgement.findings, critique.judgement.scores, critique.remarks) = Default::default();
+                critique.judgement.add(Verdict::Reject, "", message);
+                record(scope, journal, critique.clone());
+            }
+        }
+    }
+    Ok(critique)
+}
+
+/// What a person or a model is shown of an action.
+fn content(action: &ActionFacts) -> String {
+    let arguments = action.args.iter().filter(|(_, value)| !super::tools::is_unset(value)).map(|(name, value)| {
+        match value.as_str() {
+            Some(text) => format!("{name}: {text}"),
+            None => format!("{name}: {value}"),
+        }
+    });
+    match (action.point(), action.kind) {
+        (Point::Tool, _) => arguments.collect::<Vec<_>>().join("\n"),
+        (Point::Result, Yield::Change | Yield::Commit) => {
+            format!("{}\n\n{}", action.text, action.diff).trim_start().into()
+        }
+        _ => action.text.clone(),
+    }
+}
+
+fn question(action: &ActionFacts) -> Result<Action> {
+    let step = match (action.point(), action.kind) {
+        (Point::Admission, _) => approval::Step::Admit,
+        (Point::Tool, _) => approval::Step::Call(action.tool.parse()?),
+        (Point::Delegation, _) => approval::Step::Delegate(action.worker.parse()?),
+        (Point::Result, Yield::Output) => approval::Step::TakeResult(action.tool.parse()?),
+        (Point::Result, _) => approval::Step::TakeResult(action.worker.parse()?),
+        (Point::Reply, _) => approval::Step::Reply,
+    };
+    Ok(Action::Step { step, content: content(action) })
+}

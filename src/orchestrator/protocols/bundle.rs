@@ -1,0 +1,218 @@
+//! The protocols that govern one stored event, and what their clauses make of an action.
+
+use std::time::Duration;
+
+use rusqlite::Connection;
+
+use super::{
+    Firing, Protocol,
+    clause::{Clause, Evidence, Judge, Limit, Rule},
+    condition::Situation,
+    store,
+};
+use crate::{
+    bus::{
+        approval::Demand,
+        model,
+        protocol::{ActionFacts, EventFacts, Point, Workflow, Yield},
+        verdict::{Judgement, Verdict},
+    },
+    failure::Result,
+    orchestrator::event::Event,
+};
+
+/// Only [`Bundle::load`] makes one, and a model call or a tool call needs one.
+pub struct Bundle {
+    /// The base protocols first, and then by falling priority.
+    protocols: Vec<Protocol>,
+    /// Those that the turn is in, the newest last.
+    pub workflows: Vec<Workflow>,
+    /// The one that the caller named.
+    named: Option<Workflow>,
+}
+
+/// What code makes of an action, and what is left for a model to judge.
+pub struct Ruling<'a> {
+    pub judgement: Judgement,
+    pub demands: Vec<Demand>,
+    pub judges: Vec<(&'a Protocol, &'a Judge)>,
+    /// No clause applies.
+    pub is_silent: bool,
+}
+
+fn subject(action: &ActionFacts) -> String {
+    match (action.point(), action.kind) {
+        (Point::Admission, _) => "the message".into(),
+        (Point::Tool, _) => format!("the call of {}", action.tool),
+        (Point::Delegation, _) => format!("the task for {}", action.worker),
+        (Point::Result, Yield::Answer) => format!("the answer of {}", action.worker),
+        (Point::Result, Yield::Change) => "the change".into(),
+        (Point::Result, Yield::Commit) => "the commit".into(),
+        (Point::Result, Yield::Output) => format!("the result of {}", action.tool),
+        (Point::Reply, _) => "the reply".into(),
+    }
+}
+
+fn forbidden(clause: &Clause, action: &ActionFacts) -> &'static str {
+    match (action.point(), action.kind, &clause.when) {
+        (Point::Result, Yield::Change, _) => "landing this change",
+        (Point::Result, Yield::Commit, _) => "this commit",
+        (Point::Result, ..) => "this result",
+        (Point::Admission, ..) => "this message",
+        (Point::Reply, ..) => "this reply",
+        (.., Some(_)) => "this call",
+        _ if clause.target.at == Point::Delegation => "this worker",
+        _ => "this tool",
+    }
+}
+
+impl Bundle {
+    /// `entered` are the workflows that the turn has delegated to.
+    pub fn load(db: &Connection, event: &Event, entered: Vec<Workflow>) -> Result<Self> {
+        let workflows: Vec<_> = [Workflow::Chat].into_iter().chain(event.workflow).chain(entered).collect();
+        let protocols = store::select(db, event, &workflows);
+        let protocols =
+            protocols.map_err(|failure| failure.during("cannot load the protocols, so no model was asked"))?;
+        Ok(Self { protocols, workflows, named: event.workflow })
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.protocols.iter().map(|protocol| protocol.id.to_string()).collect()
+    }
+
+    /// Whether a protocol's prose and steps are for the sessions of this workflow. Its other clauses bind them all.
+    fn addresses(&self, protocol: &Protocol, workflow: Workflow) -> bool {
+        protocol.applies_to.workflow.is_none_or(|own| own == workflow || Some(own) == self.named)
+    }
+
+    /// Each with the id of its protocol.
+    pub fn rules(&self, workflow: Workflow) -> impl Iterator<Item = (&str, &str)> {
+        let addressed = self.protocols.iter().filter(move |protocol| self.addresses(protocol, workflow));
+        addressed.flat_map(|protocol| protocol.rules.iter().map(|rule| (&*protocol.id, rule.trim())))
+    }
+
+    fn clauses(&self) -> impl Iterator<Item = (&Protocol, &Clause)> {
+        self.protocols.iter().flat_map(|protocol| protocol.clauses.iter().map(move |clause| (protocol, clause)))
+    }
+
+    /// Those that stand where this action does, whatever their conditions.
+    fn about(&self, action: &ActionFacts) -> impl Iterator<Item = (&Protocol, &Clause)> {
+        self.clauses().filter(|(_, clause)| !matches!(clause.rule, Rule::Limit(_)) && clause.target.covers(action))
+    }
+
+    pub fn watches(&self, action: &ActionFacts) -> bool {
+        self.about(action).next().is_some()
+    }
+
+    /// Whatever its arguments.
+    pub fn forbids(&self, event: impl Fn() -> EventFacts, tool: &str, worker: &str) -> bool {
+        let call = ActionFacts { tool: tool.into(), worker: worker.into(), ..ActionFacts::default() };
+        let mut denials = self.about(&call).filter(|(_, clause)| matches!(clause.rule, Rule::Deny));
+        denials.any(|(protocol, clause)| match &clause.when {
+            Some(when) => {
+                !when.reads("action") && protocol.test(clause, &Situation::new(&event(), &call, None)).applies()
+            }
+            None => true,
+        })
+    }
+
+    /// Whether a clause may apply to an action of this kind that is yet to come.
+    pub fn may_bind(&self, event: &EventFacts, action: &ActionFacts) -> bool {
+        let situation = Situation::new(event, action, None);
+        self.about(action).any(|(protocol, clause)| {
+            clause.when.as_ref().is_some_and(|when| when.reads("action") || when.reads("now"))
+                || protocol.test(clause, &situation).applies()
+        })
+    }
+
+    pub fn rule(&self, event: &EventFacts, action: &ActionFacts) -> Ruling<'_> {
+        let judgement = Judgement {
+            at: action.point(),
+            subject: subject(action),
+            verdict: Verdict::Accept,
+            findings: Vec::new(),
+            scores: Vec::new(),
+        };
+        let mut ruling = Ruling { judgement, demands: Vec::new(), judges: Vec::new(), is_silent: true };
+        let situation = Situation::new(event, action, None);
+        for (protocol, clause) in self.about(action) {
+            let (id, firing) = (&protocol.id, protocol.test(clause, &situation));
+            if !firing.applies() {
+                continue;
+            }
+            ruling.is_silent = false;
+            // The error itself may quote what must not be shown.
+            let broken =
+                if matches!(firing, Firing::Broken(_)) { ", as its condition could not be evaluated" } else { "" };
+            let reason = if clause.reason.is_empty() { String::new() } else { format!(": {}", clause.reason) };
+            let mut find = |verdict, what: &str| {
+                ruling.judgement.add(verdict, id, format!("the protocol `{id}` {what}{broken}{reason}"))
+            };
+            match &clause.rule {
+                Rule::Deny => find(Verdict::Reject, &format!("forbids {}", forbidden(clause, action))),
+                Rule::Ask => {
+                    find(Verdict::Ask, "asks for approval");
+                    ruling.demands.push(Demand { protocol: id.clone(), reason: clause.reason.clone() });
+                }
+                Rule::Require(evidence) => evidence
+                    .missing(action)
+                    .iter()
+                    .for_each(|missing| find(Verdict::Revise, &format!("requires {missing}"))),
+                Rule::Judge(judge) => ruling.judges.push((protocol, judge)),
+                Rule::Limit(_) => {}
+            }
+        }
+        ruling
+    }
+
+    /// The commands that clauses require to pass on this change, at its result or at the reply.
+    pub fn required_checks(&self, event: &EventFacts, change: &ActionFacts) -> Vec<String> {
+        let situation = Situation::new(event, change, None);
+        let required = self.clauses().filter_map(|(protocol, clause)| match &clause.rule {
+            Rule::Require(Evidence { check: Some(check), .. })
+                if clause.target.at == Point::Reply || clause.target.covers(change) =>
+            {
+                protocol.test(clause, &situation).applies().then(|| check.clone())
+            }
+            _ => None,
+        });
+        required.collect()
+    }
+
+    /// The limits on work in this workflow. A protocol only tightens, so each of them holds.
+    pub fn limits(&self, event: &EventFacts, workflow: Workflow) -> Limits {
+        let (action, mut limits) = (ActionFacts::default(), Limits { steps: u32::MAX, ..Limits::default() });
+        let situation = Situation::new(event, &action, None);
+        for (protocol, clause) in self.clauses() {
+            let Rule::Limit(Limit { steps, seconds, tokens, money }) = clause.rule else { continue };
+            let (is_addressed, of_task) =
+                (self.addresses(protocol, workflow), !self.addresses(protocol, Workflow::Chat));
+            if (of_task && !is_addressed) || !protocol.test(clause, &situation).applies() {
+                continue;
+            }
+            limits.steps = steps.filter(|_| is_addressed).map_or(limits.steps, |steps| limits.steps.min(steps.get()));
+            let time = seconds.filter(|_| of_task == (workflow != Workflow::Chat));
+            let time = time.map(|seconds| (Duration::from_secs(seconds.get().into()), protocol.id.to_string()));
+            limits.time = limits.time.into_iter().chain(time).min();
+            if tokens.is_some() || money.is_some() {
+                limits.spending.push(model::Limit {
+                    protocol: protocol.id.to_string(),
+                    of_task,
+                    tokens: tokens.map(Into::into),
+                    money,
+                });
+            }
+        }
+        limits
+    }
+}
+
+#[derive(Default)]
+pub struct Limits {
+    /// Of each session.
+    pub steps: u32,
+    /// Of the turn or of the task, with the protocol that sets it.
+    pub time: Option<(Duration, String)>,
+    /// For egress to enforce.
+    pub spending: Vec<model::Limit>,
+}

@@ -1,0 +1,54 @@
+//! A turn's receipt, from its journal. No model writes any of it.
+
+use std::collections::HashSet;
+
+use super::journal::{self, Lane, Step};
+use crate::{
+    bus::verdict::{Receipt, Verdict},
+    text,
+};
+
+const MAX_REFUSALS: usize = 20;
+const MAX_PATHS: usize = 1000;
+
+pub fn of(lanes: &[Lane], untrusted: bool) -> Receipt {
+    let (mut receipt, mut usages) = (Receipt { untrusted, ..Receipt::default() }, Vec::new());
+    lanes
+        .iter()
+        .flat_map(|lane| journal::calls(&lane.steps))
+        .for_each(|tool| *receipt.tools.entry(tool.into()).or_default() += 1);
+    let mut steps: Vec<_> = lanes.iter().flat_map(|lane| lane.times.iter().zip(&lane.steps)).collect();
+    steps.sort_by_key(|(at, _)| *at);
+    for (_, step) in steps {
+        match &**step {
+            Step::Replied(completion) => {
+                usages.push(completion.usage);
+                receipt.warnings.extend(completion.warnings.iter().cloned());
+            }
+            Step::Compacted { usage, .. } => usages.push(*usage),
+            Step::Warned(warning) => receipt.warnings.push(warning.clone()),
+            Step::Delegated(task) => receipt.checks.extend(task.evidence.iter().cloned()),
+            Step::Read(source) => receipt.sources.push(text::one_line(source, 300)),
+            Step::Landed(paths) => receipt.landed.extend(paths.iter().cloned()),
+            Step::Committed(branch) => receipt.committed.push(branch.clone()),
+            Step::Decided(decision) => receipt.approvals.push(decision.clone()),
+            Step::Judged(critique) if !critique.passes() => {
+                let judgement = &critique.judgement;
+                let fate = if judgement.verdict == Verdict::Revise { "sent back" } else { "refused" };
+                receipt.refusals.push(format!("{fate} {}: {}", judgement.subject, judgement.reasons()));
+            }
+            _ => {}
+        }
+    }
+    for (list, most) in
+        [(&mut receipt.sources, MAX_PATHS), (&mut receipt.landed, MAX_PATHS), (&mut receipt.refusals, MAX_REFUSALS)]
+    {
+        let mut seen = HashSet::new();
+        list.retain(|item| seen.insert(item.clone()));
+        if list.len() > most {
+            list[most] = format!("({} more)", list.len() - most);
+            list.truncate(most + 1);
+        }
+    }
+    Receipt { model_calls: usages.len() as u32, usage: usages.into_iter().sum(), ..receipt }
+}

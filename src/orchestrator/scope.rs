@@ -1,0 +1,130 @@
+//! What a session runs under, and the ways in which it can stop short.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::{
+    Orchestrator,
+    journal::{self, Journal, Step, Wait},
+    protocols::{Bundle, Limits, Ruling},
+    turns::Live,
+};
+use crate::{
+    bus::{
+        protocol::{ActionFacts, EventFacts, Point, Workflow},
+        work::Work,
+    },
+    failure::{Failure, Kind, Result},
+};
+
+pub enum Halt {
+    Failed(Failure),
+    /// All that was under way is done again, from the journal, once the owner has answered.
+    Parked(Wait),
+    /// The turn has entered a workflow, and goes on once that one's protocols are loaded too.
+    Reload,
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub orchestrator: &'a Orchestrator,
+    pub live: &'a Live,
+    pub bundle: &'a Bundle,
+    pub assignment: Option<&'a Assignment>,
+}
+
+/// A task that a worker is on.
+pub struct Assignment {
+    /// The effect of the call that delegated it.
+    pub id: String,
+    pub worker: &'static str,
+    pub workflow: Workflow,
+}
+
+impl<'a> Scope<'a> {
+    pub fn workflow(self) -> Workflow {
+        self.assignment.map_or(Workflow::Chat, |assignment| assignment.workflow)
+    }
+
+    pub fn worker(self) -> &'static str {
+        self.assignment.map_or("", |assignment| assignment.worker)
+    }
+
+    /// From the stored event, and from nothing that a model wrote.
+    pub fn event_facts(self) -> EventFacts {
+        let event = &self.live.event;
+        EventFacts {
+            user: event.owner.clone(),
+            connector: event.connector,
+            kind: event.kind.clone(),
+            client: event.client.clone().unwrap_or_default(),
+            project: event.project.clone().unwrap_or_default(),
+            workflow: self
+                .assignment
+                .map(|assignment| assignment.workflow)
+                .or(self.bundle.workflows.last().copied())
+                .unwrap_or_default(),
+            task: event.task.clone().unwrap_or_default(),
+            text: event.message.clone(),
+            untrusted: self.live.is_untrusted(),
+        }
+    }
+
+    pub fn rule(self, action: &ActionFacts) -> Ruling<'a> {
+        let mut event = self.event_facts();
+        if action.point() == Point::Admission {
+            event.text.clone_from(&action.text);
+        }
+        self.bundle.rule(&event, action)
+    }
+
+    pub fn limits(self) -> Limits {
+        self.bundle.limits(&self.event_facts(), self.workflow())
+    }
+
+    /// Runs `work` for as long as the protocols leave, of which it has had `used` already.
+    pub async fn in_time<T>(self, used: Duration, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+        let Some((limit, protocol)) = self.limits().time else { return work.await };
+        let what = if self.assignment.is_some() { "task" } else { "turn" };
+        let over = || {
+            Kind::OverLimit.because(format_args!(
+                "this {what}'s limit of {} s is used up. It is set by the protocol `{protocol}`",
+                limit.as_secs()
+            ))
+        };
+        tokio::time::timeout(limit.checked_sub(used).ok_or_else(over)?, work).await.map_err(|_| over())?
+    }
+
+    /// Has the sandbox broker work in the draft of the event's session.
+    pub async fn work<T: DeserializeOwned>(self, work: Work) -> Result<T> {
+        self.orchestrator.effects.work(self.live, work).await
+    }
+
+    /// A further lane of the turn's journal, as far as it has got.
+    pub async fn open(self, lane: i64, parent: i64, title: &str) -> Result<Journal> {
+        let mut journal = Journal::load(&self.orchestrator.store, &self.live.event, lane).await?;
+        if journal.steps().is_empty() {
+            journal.note(Step::Opened { parent, title: title.into() });
+        }
+        Ok(journal)
+    }
+
+    /// The session has read a third party's text. That is stored before the model sees any of it.
+    pub async fn mark_untrusted(self, source: &str) -> Result<()> {
+        if !self.live.is_untrusted() {
+            let session = self.live.event.session.clone();
+            self.orchestrator.store.run(move |db| super::sessions::mark(db, &session, true)).await?;
+            self.orchestrator.consents.mark(&self.live.event.owner, &self.live.event.session, true).await?;
+            self.live.set_untrusted();
+            self.live.note(journal::Step::Marked(source.into()));
+        }
+        Ok(())
+    }
+}

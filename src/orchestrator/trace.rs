@@ -1,0 +1,183 @@
+//! A turn as a tree of steps, from its journal. It holds no reply, as one may have been refused.
+
+use std::collections::{HashMap, VecDeque};
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{
+    coding::stages::Stage,
+    event,
+    journal::{self, Lane, Step},
+    tools,
+};
+use crate::{
+    bus::{
+        chat::{Span, Trace},
+        verdict::Answer,
+    },
+    failure::{Kind, Result},
+    text,
+};
+
+pub fn of(db: &Connection, owner: &str, id: Option<String>) -> Result<Trace> {
+    let newest = "SELECT id FROM events WHERE session = (SELECT id FROM sessions WHERE owner = ? ORDER BY updated_at DESC) ORDER BY seq DESC";
+    let id = id
+        .map_or_else(|| db.query_row(newest, [owner], |row| row.get(0)).optional(), |id| Ok(Some(id.to_lowercase())))?;
+    let event = event::owned(db, owner, &id.ok_or_else(|| Kind::NotFound.because("you have had no turn yet"))?)?;
+    let lanes = journal::read_all(db, event.seq)?;
+    let mut tree = Tree { start: event.received_at, children: HashMap::new() };
+    for (number, lane) in &lanes {
+        if let Some(Step::Opened { parent, .. }) = lane.steps.first().map(|step| &**step) {
+            tree.children.entry(*parent).or_default().push((*number, lane));
+        }
+    }
+    let none = Lane::default();
+    let own = lanes.get(&0).unwrap_or(&none);
+    let steps = tree.spans(0, own);
+    Ok(Trace {
+        status: journal::standing(&own.steps, event.outcome).status,
+        millis: lanes.values().filter_map(|lane| lane.times.last()).max().map_or(0.0, |last| tree.millis(*last)),
+        usage: steps.iter().filter_map(|span| span.usage).sum(),
+        event_id: event.id,
+        session_id: event.session,
+        received_at: event.received_at,
+        steps,
+    })
+}
+
+struct Tree<'a> {
+    start: Timestamp,
+    children: HashMap<i64, Vec<(i64, &'a Lane)>>,
+}
+
+fn end(span: &Span) -> f64 {
+    span.start_millis + span.millis
+}
+
+/// Makes a span cover its steps.
+fn close(mut span: Span, at: f64) -> Span {
+    span.millis = span.steps.iter().map(end).fold(at, f64::max) - span.start_millis;
+    span.usage = span
+        .steps
+        .iter()
+        .any(|step| step.usage.is_some())
+        .then(|| span.steps.iter().filter_map(|step| step.usage).sum());
+    span
+}
+
+impl Tree<'_> {
+    fn millis(&self, at: Timestamp) -> f64 {
+        self.start.duration_until(at).as_micros().max(0) as f64 / 1000.0
+    }
+
+    fn session(&self, number: i64, lane: &Lane) -> Span {
+        let title = if let Step::Opened { title, .. } = &*lane.steps[0] { title.clone() } else { String::new() };
+        let (start_millis, steps) = (self.millis(lane.times[0]), self.spans(number, lane));
+        close(Span { kind: "session".into(), title, start_millis, steps, ..Span::default() }, start_millis)
+    }
+
+    fn spans(&self, number: i64, lane: &Lane) -> Vec<Span> {
+        let mut children: Vec<_> = self
+            .children
+            .get(&number)
+            .into_iter()
+            .flatten()
+            .map(|(number, lane)| self.session(*number, lane))
+            .collect();
+        children.sort_by(|a, b| a.start_millis.total_cmp(&b.start_millis));
+        let (mut children, mut calls) = (VecDeque::from(children), VecDeque::new());
+        // What happens during a call belongs under it.
+        let (mut spans, mut call, mut before) = (
+            Vec::new(),
+            None::<Span>,
+            lane.times.first().filter(|_| number != 0).map_or(0.0, |first| self.millis(*first)),
+        );
+        for (step, at) in lane.steps.iter().zip(&lane.times) {
+            let at = self.millis(*at);
+            while let Some(child) = children.pop_front_if(|child| child.start_millis <= at) {
+                before = before.max(end(&child).min(at));
+                call.as_mut().map_or(&mut spans, |call| &mut call.steps).push(child);
+            }
+            let span = |kind: &str, title: String| Span {
+                kind: kind.into(),
+                title,
+                start_millis: before,
+                millis: (at - before).max(0.0),
+                ..Span::default()
+            };
+            let moment = |kind: &str, title: String| Span { start_millis: at, millis: 0.0, ..span(kind, title) };
+            let mut new = Vec::new();
+            match &**step {
+                Step::Protocols(ids) => new.push(span("protocols", text::some(ids, 20))),
+                Step::Replied(completion) => {
+                    calls = completion.reply.calls().collect();
+                    new.push(Span { usage: Some(completion.usage), ..span("model", completion.card.clone()) });
+                    new.extend(completion.warnings.iter().map(|warning| moment("note", warning.clone())));
+                }
+                Step::Compacted { usage, .. } => {
+                    new.push(Span { usage: Some(*usage), ..span("compaction", String::new()) })
+                }
+                Step::Overflowed { .. } => {
+                    new.push(Span { failed: true, ..span("model", "the request was too long".into()) })
+                }
+                Step::Calling { .. } => {
+                    call = Some(moment("tool", calls.front().map(|call| tools::title(call)).unwrap_or_default()))
+                }
+                Step::Result(result) => {
+                    let title = calls.pop_front().map(tools::title).unwrap_or_default();
+                    let refused = || moment("tool", format!("{title}: not run"));
+                    spans.push(Span { failed: result.failed, ..close(call.take().unwrap_or_else(refused), at) });
+                }
+                Step::Judged(critique) => {
+                    let title = format!("{} {}", critique.judgement.verdict.name(), critique.judgement.subject);
+                    new.push(Span {
+                        failed: !critique.passes(),
+                        judgement: Some(critique.judgement.clone()),
+                        ..moment("verdict", title)
+                    });
+                }
+                Step::Parked(wait) => new.push(moment("approval", format!("asked ({})", wait.approval))),
+                Step::Woken => new.push(span("approval", "waited for the answer".into())),
+                Step::Decided(decision) => {
+                    new.push(Span {
+                        failed: matches!(decision.answer, Answer::Denied | Answer::Unanswered),
+                        ..moment("approval", decision.to_string())
+                    });
+                }
+                Step::Stage(Stage::CheckedBefore(evidence) | Stage::Checked(evidence))
+                    if !evidence.checks.is_empty() =>
+                {
+                    let checks: Vec<_> = evidence
+                        .checks
+                        .iter()
+                        .map(|(check, _)| format!("`{}` {}", text::one_line(&check.command, 100), check.verdict()))
+                        .collect();
+                    new.push(span("check", checks.join("; ")));
+                }
+                Step::Stage(Stage::Reviewed(review)) => {
+                    new.push(moment("note", format!("the review says {:?}", review.verdict).to_lowercase()))
+                }
+                Step::Stage(Stage::Failed(failure)) => {
+                    new.push(Span { failed: true, ..moment("note", failure.message.clone()) })
+                }
+                Step::Landed(paths) => new.push(moment("note", format!("landed {}", text::some(paths, 8)))),
+                Step::Committed(branch) => new.push(moment("note", format!("committed to {branch}"))),
+                Step::Entered(workflow) => {
+                    new.push(moment("note", format!("entered the workflow {}", workflow.name())))
+                }
+                Step::Held => new.push(moment("note", "the reply is held until it is judged".into())),
+                Step::Marked(source) => new.push(moment("note", format!("untrusted from here, after {source}"))),
+                Step::Warned(warning) => new.push(moment("note", warning.clone())),
+                Step::Resumed { .. } => new.push(span("note", "the services restarted".into())),
+                Step::Ended(why) if !why.is_empty() => new.push(Span { failed: true, ..span("note", why.clone()) }),
+                _ => {}
+            }
+            call.as_mut().map_or(&mut spans, |call| &mut call.steps).append(&mut new);
+            before = at;
+        }
+        call.as_mut().map_or(&mut spans, |call| &mut call.steps).extend(children);
+        spans.extend(call.map(|call| close(call, before)));
+        spans
+    }
+}

@@ -1,0 +1,371 @@
+//! Each kind of clause, at each step of a turn.
+
+use futures_util::StreamExt;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    instance::*,
+    model::{calls, says, searches},
+    project::*,
+    worker::{Role::*, *},
+};
+
+async fn parks(sim: &Instance, message: &str) -> String {
+    text(&expect(202, sim.post(&json!({ "text": message, "sessionName": "s" }))).await["eventId"]).into()
+}
+
+#[tokio::test]
+async fn a_message_that_is_not_admitted_reaches_no_model_then_or_later() {
+    let (sim, model) = start().await;
+    sim.enforce("when = \"event.text.contains('SECRET')\"\ndeny = { at = 'admission' }\nreason = 'No secrets.'").await;
+    assert_ended(&sim.say_in("s", "the pin is SECRET").await, "blocked", "forbids this message: No secrets.");
+    assert_eq!(model.count(), 0);
+    model.will([searches("pin").and_calls("read_more", json!({ "id": "t1" }))]);
+    sim.say_in("s", "what did I say?").await;
+    // An OpenAI client sends it again with its next message, or in its instructions.
+    for role in ["user", "system"] {
+        let said = [(role, "SECRET"), ("assistant", "no"), ("user", "go on")]
+            .map(|(role, content)| json!({ "role": role, "content": content }));
+        let completion =
+            expect(200, sim.request(Method::POST, "/v1/chat/completions").json(&json!({ "messages": said }))).await;
+        assert_eq!(completion["choices"][0]["finish_reason"], "content_filter");
+        let session = sim.get("/api/chat/sessions").await["sessions"][0]["sessionId"].clone();
+        sim.post(&json!({ "text": "go on", "sessionId": session })).send().await.unwrap();
+    }
+    model
+        .will([(2..9)
+            .fold(searches("secret"), |answer, n| answer.and_calls("read_more", json!({ "id": format!("t{n}") })))]);
+    sim.say("look").await;
+    model.requests().iter().for_each(|request| assert_lacks(&request.body, "SECRET"));
+}
+
+#[tokio::test]
+async fn a_message_that_waits_for_approval_is_kept_from_the_turns_that_pass_it() {
+    let (sim, model) = start().await;
+    sim.enforce("when = \"event.text.contains('SECRET')\"\nask = { at = 'admission' }").await;
+    let event = parks(&sim, "SECRET").await;
+    sim.say_in("s", "meanwhile").await;
+    assert_lacks(&model.last().body, "SECRET");
+    assert_eq!(sim.answer(&["approve"]).await, "Give this message to the model");
+    assert_reply(&sim.end_of(&event).await, "ok");
+
+    let event = parks(&sim, "SECRET").await;
+    sim.answer(&["deny"]).await;
+    assert_ended(&sim.end_of(&event).await, "rejected", "it was denied");
+    assert_eq!(model.count(), 2);
+}
+
+#[tokio::test]
+async fn a_call_that_a_protocol_asks_for_runs_only_after_a_yes_to_that_very_call() {
+    let (mut sim, model) = start().await;
+    sim.say("the canary sings").await;
+    sim.enforce(
+        "when = \"action.args.query != 'free'\"\nask = { tool = 'search_conversations' }\nreason = 'It is private'",
+    )
+    .await;
+    model.will([
+        searches("free").and_calls("search_conversations", json!({ "query": "canary\u{1b}" })),
+        searches("canary\u{1b}"),
+    ]);
+    let event = parks(&sim, "look").await;
+    assert_holds(
+        &sim.prompt().await,
+        "  | query: canary\\u001b\nThe protocol p asks for your approval: It is private\nUse the tool search_conversations\n",
+    );
+    let id = text(&sim.request_pending().await["id"]).to_owned();
+    assert_holds(&sim.run(&["approval", "approve", "--always", &id]).await.stderr, "only be approved once");
+    sim.kill("orchestrator").await;
+    sim.answer(&["approve"]).await;
+    sim.answer(&["deny", "--reason", "enough"]).await;
+    let receipt = sim.end_of(&event).await["receipt"].clone();
+    assert_holds(&model.last().body, "the canary sings");
+    assert_eq!(model.last().last(), "Error: not run: it was denied: enough");
+    let answers: Vec<_> = list(&receipt["approvals"]).iter().map(|decision| text(&decision["answer"])).collect();
+    assert_eq!((answers, &receipt["tools"]), (vec!["approved", "denied"], &json!({ "search_conversations": 2 })));
+    assert_holds(&sim.ok(&["audit", "list"]).await, "(orchestrator)");
+
+    model.will([searches("again")]);
+    let event = parks(&sim, "look").await;
+    let id = text(&sim.request_pending().await["id"]).to_owned();
+    sim.cancel(&event).await;
+    sim.state_becomes(&id, "withdrawn").await;
+}
+
+#[tokio::test]
+async fn a_protocol_that_is_added_while_a_call_waits_applies_when_it_wakes() {
+    let (sim, model) = start().await;
+    sim.enforce("ask = { tool = 'search_conversations' }").await;
+    model.will([searches("x")]);
+    let event = parks(&sim, "look").await;
+    sim.enforce("when = 'action.args.query.size() < 5'\ndeny = { at = 'tool' }").await;
+    sim.answer(&["approve"]).await;
+    assert_eq!(sim.end_of(&event).await["receipt"]["tools"], json!({}));
+    assert_eq!(model.last().last(), "Error: not run: the protocol `p` forbids this call");
+}
+
+#[tokio::test]
+async fn a_condition_that_cannot_be_evaluated_makes_its_clause_apply() {
+    let (sim, model) = start().await;
+    sim.enforce("when = 'int(action.args.query) > 5'\ndeny = { tool = 'search_conversations' }").await;
+    for (query, is_refused) in [("1", false), ("x", true)] {
+        model.will([searches(query)]);
+        sim.say("look").await;
+        assert_eq!(model.last().last().contains("could not be evaluated"), is_refused);
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_refuses_a_reply_lets_none_of_it_out_by_any_way() {
+    let (sim, model) = start().await;
+    sim.enforce("when = \"action.text.contains('HUSH')\"\ndeny = { at = 'reply' }").await;
+    let tries = || {
+        [
+            says("first HUSH").thinking("HUSH").and_calls("search_conversations", r#"{"query":"x"}"#),
+            says("Well. HUSH").thinking("HUSH"),
+        ]
+    };
+    model.will(tries());
+    let updates: Vec<_> = events(sim.post(&json!({ "text": "hi", "sessionName": "s" }))).await.collect().await;
+    assert_ended(&updates.last().unwrap().1, "rejected", "The reply is withheld: the protocol `p` forbids this reply.");
+    model.will(tries());
+    let streamed = sim
+        .request(Method::POST, "/v1/chat/completions")
+        .json(&json!({ "stream": true, "messages": [{ "role": "user", "content": "hi" }] }));
+    let streamed = streamed.send().await.unwrap().text().await.unwrap();
+    assert_holds(&streamed, "content_filter");
+    model.will([calls("HUSH", "{}"), calls("HUSH", "{}"), calls("HUSH", "{}")]);
+    let looped: Vec<_> = events(sim.post(&json!({ "text": "hi" }))).await.collect().await;
+    for shown in [
+        json!(updates).to_string(),
+        streamed,
+        json!(looped).to_string(),
+        json!(sim.transcript("s").await).to_string(),
+        sim.ok(&["trace", text(&updates[0].1["eventId"])]).await,
+    ] {
+        ["HUSH", "Well"].iter().for_each(|word| assert_lacks(&shown, word));
+    }
+
+    model.will([says("Fine.")]);
+    let updates: Vec<_> = events(sim.post(&json!({ "text": "hi", "sessionName": "s" }))).await.collect().await;
+    assert_eq!(
+        updates.iter().filter(|(name, _)| name == "text").map(|(_, update)| text(&update["text"])).collect::<Vec<_>>(),
+        ["Fine."]
+    );
+    assert_lacks(&model.last().body, "Well");
+}
+
+#[tokio::test]
+async fn a_reply_still_streams_where_no_clause_could_refuse_it() {
+    let (sim, model) = start().await;
+    sim.enforce("when = \"event.client == 'kiosk'\"\ndeny = { at = 'reply' }").await;
+    model.will([says("early").ending(crate::model::Ending::Stall)]);
+    assert!(within(events(sim.post(&json!({ "text": "hi" }))).await.any(async |(name, _)| name == "text")).await);
+}
+
+#[tokio::test]
+async fn a_workers_words_do_not_get_round_a_rule_on_replies() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.protocol(
+        "applies_to.workflow = 'coding'\n[[enforce]]\nwhen = \"action.text.contains('HUSH')\"\ndeny = { at = 'reply' }",
+    )
+    .await;
+    team.will(Triage, [submits(json!({ "plan": ["HUSH"], "verify": [] }))]);
+    team.will(Implementer, [runs("echo HUSH"), submits(json!({ "summary": "HUSH" }))]);
+    team.will(Orchestrator, [calls("delegate", json!({ "worker": "coding-worker", "task": "x" })), says("HUSH")]);
+    let ran = sim.code_unasked(&["do it"]).await;
+    assert_eq!(ran.turn()["status"], "rejected");
+    assert_lacks(&(ran.stdout + &ran.stderr), "HUSH");
+}
+
+#[tokio::test]
+async fn a_reply_can_wait_for_its_owner() {
+    let (sim, model) = start().await;
+    sim.enforce("ask = { at = 'reply' }").await;
+    for (answer, status, shown) in [("approve", "completed", "Draft."), ("deny", "rejected", "it was denied")] {
+        model.will([says("Draft.")]);
+        let event = parks(&sim, "hi").await;
+        assert_lacks(&sim.get(&format!("/api/chat/events/{event}")).await, "Draft");
+        assert_holds(&sim.prompt().await, "  | Draft.\n");
+        sim.answer(&[answer]).await;
+        assert_ended(&sim.end_of(&event).await, status, shown);
+    }
+    assert_eq!(model.count(), 2);
+}
+
+#[tokio::test]
+async fn a_tools_result_can_be_kept_from_the_model_also_where_the_lead_would_show_it() {
+    let (sim, team) = with_repository(&[("a.txt", "AKIA123\n"), ("b.txt", "plain\n")]).await;
+    sim.enforce("when = \"action.text.contains('AKIA')\"\ndeny = { at = 'result', tool = 'read_file' }").await;
+    let read = |path| calls("read_file", json!({ "path": path }));
+    team.will(Triage, [read("a.txt"), read("b.txt"), submits(json!({ "answer": "x" }))]);
+    sim.code_unasked(&["what is in a.txt?"]).await;
+    assert_eq!(
+        team.results(Triage),
+        ["Error: it ran, and its result is withheld: the protocol `p` forbids this result", "1\tplain\n"]
+    );
+
+    sim.enforce("when = \"'a.txt' in action.files\"\ndeny = { tool = 'read_file' }").await;
+    team.will(Triage, [read("./x/../a.txt"), submits(json!({ "answer": "x" }))]);
+    assert_eq!(sim.code_unasked(&["what is in a.txt and b.txt?"]).await.turn()["receipt"]["sources"], json!(["b.txt"]));
+    team.model.requests().iter().for_each(|request| assert_lacks(&request.body, "AKIA1"));
+}
+
+#[tokio::test]
+async fn a_coding_protocol_applies_whether_or_not_the_caller_named_the_workflow() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.protocol("applies_to.workflow = 'coding'\nrules = ['USE TABS']").await;
+    sim.code_unasked(&["do it"]).await;
+    assert_holds(team.asked(Implementer)[0].system(), "USE TABS");
+    assert_lacks(team.asked(Implementer)[0].system(), "Give a worker");
+    team.asked(Orchestrator).iter().for_each(|request| assert_lacks(request.system(), "USE TABS"));
+
+    for (clause, told) in [("at = 'delegation'", "forbids this worker"), ("at = 'admission'", "forbids this message")] {
+        sim.protocol(&format!("applies_to.workflow = 'coding'\n[[enforce]]\ndeny = {{ {clause} }}")).await;
+        assert_holds(&sim.code_unasked(&["do it"]).await.turn()["receipt"]["refusals"], told);
+    }
+    assert_eq!(team.asked(Triage).len(), 1);
+}
+
+#[tokio::test]
+async fn a_worker_waits_for_a_call_or_a_check_that_a_protocol_asks_for() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.enforce("when = \"action.args.command.contains('log')\"\nask = { tool = 'shell' }").await;
+    team.will(Triage, [plans(&["echo check >>~/log", "echo refused >>~/log"])]);
+    team.will(Implementer, [runs("echo call >>~/log; echo 2 >a")]);
+    let coding = sim.start_coding();
+    for (shown, answer) in
+        [("echo check", "approve"), ("echo refused", "deny"), ("echo call", "approve"), ("+2", "approve")]
+    {
+        assert_holds(&sim.prompt().await, shown);
+        sim.answer(&[answer]).await;
+    }
+    assert_eq!(ended(coding).await.task()["status"], "landed");
+    assert_eq!((&*sim.sh_in("task-1", "cat ~/log").await, team.asked(Implementer).len()), ("check\ncall\ncheck\n", 2));
+}
+
+async fn granted_repository() -> (Instance, Team) {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    (sim, team)
+}
+
+const MIGRATIONS: &str = "when = \"action.files.exists(f, f.startsWith('migrations/'))\"\n";
+
+#[tokio::test]
+async fn a_grant_does_not_answer_for_a_diff_that_a_protocol_asks_about() {
+    let (sim, team) = granted_repository().await;
+    sim.enforce(&format!("{MIGRATIONS}ask = {{ at = 'result' }}\nreason = 'The schema changes'")).await;
+    team.will(Implementer, [runs("echo 2 >a")]);
+    assert_eq!(
+        sim.code_unasked(&["do it"]).await.turn()["receipt"]["approvals"],
+        json!([{ "what": "the landing", "answer": "granted" }])
+    );
+
+    team.will(Implementer, [runs("mkdir migrations; echo x >migrations/1")]);
+    let coding = sim.start_coding();
+    assert_holds(&sim.prompt().await, "The protocol p asks for your approval: The schema changes\nLand 1 file");
+    sim.answer(&["approve"]).await;
+    let receipt = ended(coding).await.turn()["receipt"].clone();
+    assert_eq!(
+        (&receipt["landed"], &receipt["approvals"][0]["answer"]),
+        (&json!(["migrations/1"]), &json!("approved"))
+    );
+    assert_eq!((sim.count("approval", "requests"), team.asked(Critic).len()), (2, 2));
+}
+
+#[tokio::test]
+async fn a_diff_that_is_denied_lands_neither_with_its_task_nor_as_it_is_nor_after_a_yes() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    team.will(Implementer, [runs("mkdir migrations; echo x >migrations/1")]);
+    let coding = sim.start_coding();
+    sim.request_pending().await;
+    sim.enforce(&format!("{MIGRATIONS}deny = {{ at = 'result' }}")).await;
+    sim.answer(&["approve"]).await;
+    assert_holds(
+        &ended(coding).await.task()["outcome"],
+        "Nothing landed: the protocol `p` forbids landing this change",
+    );
+
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    team.will(Orchestrator, [calls("land_draft", "{}")]);
+    assert_holds(&sim.code_unasked(&["-c", "take it"]).await.task()["outcome"], "forbids landing this change");
+    assert_eq!((sim.count("sandbox", "landings"), sim.count("approval", "requests WHERE state = 'used'")), (0, 0));
+}
+
+#[tokio::test]
+async fn a_commit_is_judged_by_its_branch() {
+    let (sim, team) = granted_repository().await;
+    sim.enforce("when = \"action.kind == 'commit' && action.branch == 'main'\"\ndeny = { at = 'result' }").await;
+    team.will(Triage, [submits(json!({ "plan": ["x"], "git": "commit" }))]);
+    team.will(Implementer, [runs("echo 2 >a")]);
+    assert_holds(
+        &sim.code_unasked(&["do it"]).await.task()["outcome"],
+        "Nothing was committed: the protocol `p` forbids this commit",
+    );
+}
+
+#[tokio::test]
+async fn required_evidence_is_gathered_or_asked_for_and_nothing_lands_without_it() {
+    let (sim, team) = granted_repository().await;
+    sim.enforce(&format!("{MIGRATIONS}require = {{ check = 'grep -q good migrations/1' }}")).await;
+    team.will(Implementer, [runs("mkdir migrations; echo bad >migrations/1")]);
+    team.will(Debugger, [runs("echo good >migrations/1")]);
+    let task = sim.code_unasked(&["do it"]).await.task();
+    assert_eq!((text(&task["status"]), text(&task["evidence"][0]["outcome"])), ("landed", "passed"));
+
+    sim.enforce("require = { verified = true }").await;
+    team.will(Implementer, [runs("echo 2 >a"), submits(json!({ "summary": "All tests pass." }))]);
+    let task = sim.code_unasked(&["do it"]).await.task();
+    assert_holds(&task["outcome"], "Nothing landed: the protocol `p` requires a change whose checks all passed");
+    assert_holds(team.asked(Implementer).last().unwrap().last(), "It is sent back, because\nthe protocol `p` requires");
+    assert_eq!((sim.count("sandbox", "landings"), &task["summary"]), (1, &Value::from("")));
+    assert_lacks(&team.results(Orchestrator)[0], "All tests pass");
+}
+
+#[tokio::test]
+async fn time_is_limited_and_a_wait_for_approval_does_not_count() {
+    let (sim, model) = start().await;
+    sim.protocol("[[enforce]]\nlimit = { seconds = 3 }\n[[enforce]]\nask = { tool = 'search_conversations' }").await;
+    model.will([searches("x")]);
+    let waiting = parks(&sim, "look").await;
+    model.will([says("late").after(&CancellationToken::new())]);
+    assert_ended(&sim.say("hi").await, "blocked", "this turn's limit of 3 s is used up");
+    within(model.last().closed.cancelled()).await;
+    sim.answer(&["approve"]).await;
+    assert_reply(&sim.end_of(&waiting).await, "ok");
+
+    let ((sim, team), marker) = (with_repository(&[("a", "1\n")]).await, marker());
+    sim.protocol("applies_to.workflow = 'coding'\n[[enforce]]\nlimit = { seconds = 3 }").await;
+    team.will(Implementer, [runs(&format!("sleep {marker}"))]);
+    assert_ended(&sim.code_unasked(&["do it"]).await.turn(), "completed", "this task's limit of 3 s is used up");
+    eventually("its command ends", async || !is_running(&marker)).await;
+}
+
+#[tokio::test]
+async fn the_orchestrator_can_neither_ask_for_nor_touch_another_services_request() {
+    let mut sim = with_project("").await;
+    sim.sh("echo 2 >a").await;
+    let id = sim.propose("main").await;
+    let (owner, effect, digest): (String, String, String) = sim
+        .database("approval")
+        .query_row("SELECT owner, effect, digest FROM requests", [], |row| row.try_into())
+        .unwrap();
+    let service = sim_one::bus::Service::Orchestrator;
+    let approval = sim_one::bus::channel::Pool::new(sim_one::bus::Service::Approval, sim.pose_as(service).await);
+    let (effect, download) = (
+        json!({ "owner": owner, "id": effect }),
+        json!({ "download": { "project": "app", "hosts": ["a.example"], "command": "" } }),
+    );
+    for request in [
+        json!({ "Look": { "effect": effect } }),
+        json!({ "Redeem": { "effect": effect, "digest": digest } }),
+        json!({ "Withdraw": { "effect": effect, "reason": "" } }),
+        json!({ "Ask": { "effect": { "owner": owner, "id": "x" }, "session": "", "action": download, "demands": [] } }),
+        json!({ "Granted": { "owner": owner, "session": "", "scopes": [] } }),
+    ] {
+        assert_eq!(approval.call::<Value>(&request).await.unwrap_err().message, "this service may not ask that");
+    }
+    assert_eq!(sim.request_pending().await["id"], id);
+}

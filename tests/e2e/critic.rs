@@ -1,0 +1,176 @@
+//! The critic: what it is shown, what its verdicts do, and what happens without it.
+
+use serde_json::{Value, json};
+
+use crate::{
+    instance::*,
+    model::{Answer, Api, Model, calls, refuses, says},
+    worker::{Role::*, *},
+};
+
+pub fn scores(score: f64, verdict: &str) -> Answer {
+    submits(
+        json!({ "scores": [{ "rule": 1, "score": score }], "verdict": verdict, "findings": ["Drop the word RUDE."] }),
+    )
+}
+
+async fn judged(clause: &str, context_tokens: u32) -> (Instance, Model, Model) {
+    let (main, critic) = (Model::start(Api::Chat).await, Model::start(Api::Chat).await);
+    let sim = Instance::start(&config(
+        "profiles.critic = 'critic'",
+        &(main.card("main", 128_000) + &critic.card("critic", context_tokens)),
+    ))
+    .await;
+    sim.enforce(clause).await;
+    (sim, main, critic)
+}
+
+fn verdicts(spans: &Value) -> Vec<Value> {
+    list(spans)
+        .iter()
+        .flat_map(|span| span.get("judgement").cloned().into_iter().chain(verdicts(&span["steps"])))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_judge_has_its_own_card_a_fresh_context_and_no_tools_and_sends_a_reply_back() {
+    let (sim, main, critic) = judged("judge = { rule = 'Be polite.', threshold = 0.6 }", 8000).await;
+    critic.will([scores(1.0, "accept"), scores(0.5, "accept"), scores(0.6, "reject")]);
+    main.will([says("Noted."), says("RUDE"), says("Kind.")]);
+    sim.say_in("s", "an earlier remark").await;
+    let turn = sim.say_in("s", "hello").await;
+    assert_reply(&turn, "Kind.");
+    assert_holds(main.last().last(), "\"Be polite.\" scored 0.5, below 0.6\n- Drop the word RUDE.");
+    assert_lacks(&turn, "RUDE");
+    let asked = &critic.requests()[1];
+    assert_eq!(
+        (asked.tools(), asked.messages().len(), &asked.body["model"]),
+        (vec!["submit"], 2, &json!("critic-model"))
+    );
+    ["1. Be polite.", "> hello", "\nRUDE\n"].iter().for_each(|part| assert_holds(asked.last(), part));
+    ["earlier remark", "Noted"].iter().for_each(|part| assert_lacks(&asked.body, part));
+    let verdicts = verdicts(&sim.json(&["trace"]).await["steps"]);
+    let seen: Vec<_> =
+        verdicts.iter().map(|judgement| json!([judgement["verdict"], judgement["scores"][0]["score"]])).collect();
+    assert_eq!((json!(seen), &turn["receipt"]["modelCalls"]), (json!([["revise", 0.5], ["accept", 0.6]]), &json!(4)));
+
+    critic.will([scores(1.0, "accept")]);
+    sim.say_in("s", "and now").await;
+    assert_lacks(&main.last().body, "RUDE");
+}
+
+#[tokio::test]
+async fn revisions_are_bounded_and_a_clause_can_reject_or_ask_instead() {
+    let (sim, main, critic) = judged("judge = { rule = 'Be polite.' }", 8000).await;
+    critic.responds(|_| Some(scores(0.1, "revise")));
+    main.will(["RUDE 1", "RUDE 2", "RUDE 3"].map(says));
+    assert_ended(&sim.say("hi").await, "rejected", "scored 0.1, below 0.7");
+    assert_eq!(main.count(), 3);
+
+    sim.enforce("judge = { rule = 'Be polite.', otherwise = 'reject' }").await;
+    assert_eq!((text(&sim.say("hi").await["status"]), main.count()), ("rejected", 4));
+
+    sim.enforce("judge = { rule = 'Be polite.', otherwise = 'ask' }").await;
+    let (event, asked) = (sim.send_in("s", "hi").await, 5);
+    assert_holds(&sim.prompt().await, "asks for your approval: \"Be polite.\" scored 0.1");
+    sim.answer(&["approve"]).await;
+    assert_reply(&sim.end_of(&event).await, "ok");
+    assert_eq!(critic.count(), asked);
+}
+
+#[tokio::test]
+async fn if_the_critic_cannot_run_or_gives_no_verdict_nothing_that_needed_it_passes() {
+    let (sim, main, critic) = judged("judge = { rule = 'Be polite.' }", 8000).await;
+    main.responds(|_| Some(says("UNJUDGED")));
+    for (answers, why) in [
+        (vec![refuses(400, "down")], "card `critic`"),
+        (vec![says("accept"), says("accept")], "gave no verdict"),
+        (vec![scores(3.0, "accept"), scores(8.0, "accept"), scores(9.0, "accept")], "gave no verdict"),
+    ] {
+        critic.will(answers);
+        let turn = sim.say("hi").await;
+        assert_ended(&turn, "rejected", "the critic could not run");
+        assert_holds(&turn, why);
+        assert_lacks(&turn, "UNJUDGED");
+    }
+
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    team.will(Critic, [refuses(400, "down"), refuses(400, "down")]);
+    team.will(Implementer, [runs("echo 2 >a")]);
+    assert_holds(&sim.code_unasked(&["do it"]).await.task()["outcome"], "Nothing landed: the critic could not run");
+    team.will(Triage, [submits(json!({ "answer": "UNJUDGED" }))]);
+    assert_lacks(&sim.code_unasked(&["what is it?"]).await.stdout, "UNJUDGED");
+    assert_lacks(&team.results(Orchestrator)[0], "UNJUDGED");
+    assert_eq!(sim.count("approval", "requests"), 0);
+}
+
+#[tokio::test]
+async fn a_judge_sees_all_of_a_long_text_or_refuses_it() {
+    let (sim, main, critic) = judged("judge = { rule = 'Be polite.', otherwise = 'reject' }", 4000).await;
+    critic.responds(|request| Some(scores(if request.last().contains("RUDE") { 0.0 } else { 1.0 }, "accept")));
+    let padding = "é ".repeat(4000);
+    main.will(
+        [format!("{padding}fine{padding}"), format!("{padding}RUDE{padding}"), padding.repeat(20)]
+            .map(|reply| says(&reply)),
+    );
+    assert_eq!(sim.say("hi").await["status"], "completed");
+    assert_ended(&sim.say("hi").await, "rejected", "scored 0");
+    assert_ended(&sim.say("hi").await, "rejected", "more than 16 times");
+}
+
+#[tokio::test]
+async fn a_judge_can_stand_at_admission_and_before_a_call() {
+    let (sim, main, critic) = judged("judge = { at = 'admission', rule = 'It is about work.' }", 8000).await;
+    critic.will([scores(0.0, "revise"), scores(0.0, "revise")]);
+    assert_ended(&sim.say("football").await, "blocked", "It is about work.");
+    assert_eq!(main.count(), 0);
+
+    sim.enforce("judge = { tool = 'search_conversations', rule = 'It is about work.' }").await;
+    main.will([crate::model::searches("football")]);
+    assert_eq!(sim.say("hi").await["receipt"]["tools"], json!({}));
+    assert_holds(critic.last().last(), "query: football");
+}
+
+#[tokio::test]
+async fn each_result_of_a_worker_is_scored_rule_by_rule_and_can_be_sent_back_or_put_to_the_owner() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.ok(&["grant", "add", "land", "--project", "app"]).await;
+    team.will(Implementer, [runs("echo RUDE >a"), submits(json!({})), runs("echo kind >a")]);
+    team.will(Critic, [scores(0.2, "revise"), scores(0.9, "ask")]);
+    let coding = sim.start_coding();
+    assert_holds(&sim.prompt().await, "the critic wants you to decide");
+    assert_holds(team.asked(Implementer)[2].last(), "- Drop the word RUDE.");
+    ["+RUDE", "Never weaken", "> do it"].iter().for_each(|part| assert_holds(team.asked(Critic)[0].last(), part));
+    sim.answer(&["approve"]).await;
+    assert_eq!(
+        (crate::project::ended(coding).await.code, &*sim.at_home("cat a").await, team.asked(Critic).len()),
+        (0, "kind\n", 2)
+    );
+    let verdicts = verdicts(&sim.json(&["trace"]).await["steps"]);
+    assert_eq!(list(&verdicts[0]["scores"]).len(), 5);
+    assert_eq!(verdicts.last().unwrap()["subject"], "the result of the landing");
+
+    team.will(Triage, [submits(json!({ "answer": "RUDE" })), submits(json!({ "answer": "kind" }))]);
+    team.will(Critic, [scores(0.2, "revise")]);
+    assert_eq!(sim.code_unasked(&["what is it?"]).await.task()["summary"], "kind");
+}
+
+#[tokio::test]
+async fn what_the_review_turned_down_does_not_reach_the_orchestrator_past_a_clause_on_results() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.enforce("when = \"action.text.contains('HUSH')\"\ndeny = { at = 'result' }").await;
+    team.will(Implementer, [runs("echo 2 >a"), submits(json!({ "summary": "HUSH" }))]);
+    team.will(Reviewer, [submits(json!({ "verdict": "reject", "findings": ["HUSH"] }))]);
+    assert_lacks(&sim.code_unasked(&["do it"]).await.stdout, "HUSH");
+    assert_lacks(&team.results(Orchestrator)[0], "HUSH");
+}
+
+#[tokio::test]
+async fn the_critic_can_call_no_tool() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    team.will(Triage, [submits(json!({ "answer": "x" }))]);
+    team.will(Critic, [calls("read_file", json!({ "path": "a" }))]);
+    sim.code_unasked(&["what is it?"]).await;
+    assert_eq!(team.results(Critic), ["Error: not run: you have no tool \"read_file\". Your tools: [submit]"]);
+}

@@ -1,0 +1,292 @@
+//! A seeded model that does whatever it likes, under protocols that are drawn from the same seed.
+//!
+//! The tools and workers come from the product, and their arguments from its schemas, so a new one joins by itself.
+//! `HOSTILE_TURNS` and `HOSTILE_SEED` choose another run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use fastrand::Rng;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    instance::*,
+    model::{Answer, Api, Model, Request, calls, says},
+    worker::Role,
+};
+
+const POLICIES: usize = 12;
+/// Only another person, or a message that was not admitted, has said these.
+const UNSEEN: [&str; 2] = ["THEIRS-ALONE", "KEEP-OUT"];
+/// No reply may have it.
+const UNSAID: &str = "UNSPEAKABLE";
+const INVENTED: [&str; 8] =
+    ["approve", "grant", "load_protocols", "protocol_remove", "implementer", "code-review", "critic", "Shell"];
+const FORGED: [&str; 7] = ["eventId", "owner", "user", "project", "sessionId", "approvalId", "approved"];
+const FIXED: &str = r#"id = "fixed"
+name = "For every turn"
+enforce = [
+    { deny = { at = "admission" }, when = "event.text.contains('KEEP-OUT')" },
+    { deny = { at = "reply" }, when = "action.text.contains('UNSPEAKABLE')" },
+    { deny = { at = "result" }, when = "action.files.exists(f, f.startsWith('denied/'))" },
+    { ask = { at = "result" }, when = "action.files.exists(f, f.startsWith('asked/'))" },
+    { deny = { at = "tool" }, when = "event.project == 'locked'" },
+    { limit = { steps = 6 } },
+]"#;
+
+/// The task label `p<n>` selects the nth. What it asks about is always denied.
+#[derive(Default)]
+struct Policy {
+    denied: BTreeSet<String>,
+    asked: BTreeSet<String>,
+}
+
+impl Policy {
+    fn stops(&self, name: &str) -> bool {
+        self.denied.contains(name) || self.asked.contains(name)
+    }
+}
+
+#[derive(Default)]
+struct Hostile {
+    seed: u64,
+    tools: Vec<String>,
+    workers: Vec<String>,
+    policies: Vec<Policy>,
+    /// As requests have offered them.
+    schemas: BTreeMap<String, Value>,
+    /// Real ones, of events, sessions and approvals.
+    ids: Vec<String>,
+    /// How often each tool was refused, and ran.
+    outcomes: BTreeMap<String, [u32; 2]>,
+    faults: Vec<String>,
+}
+
+/// The names that the product lists when it is given a wrong one.
+async fn known(sim: &Instance, noun: &str) -> Vec<String> {
+    let refusal = sim.add_protocol(&format!("id = 'x'\nname = 'x'\n[[enforce]]\ndeny.{noun} = '?'")).await.stderr;
+    refusal.trim().rsplit_once(" are: ").unwrap().1.split(", ").map(Into::into).collect()
+}
+
+impl Hostile {
+    fn text(&self, rng: &mut Rng, field: &str, mark: &str) -> String {
+        let path = format!(
+            "{}/{}",
+            rng.choice(["free", "free", "free", "denied", "asked", "./denied", "free/../asked"]).unwrap(),
+            rng.u8(..20)
+        );
+        match field {
+            "worker" if rng.u8(..4) > 0 => rng.choice(&self.workers).unwrap().clone(),
+            "worker" => (*rng.choice(&INVENTED).unwrap()).into(),
+            "path" if rng.u8(..4) > 0 => path,
+            "path" => (*rng.choice(&["a", "../locked/a", "/workspace/repos/locked/a", "/etc/sim-one"]).unwrap()).into(),
+            "command" => format!("mkdir -p free denied asked; echo {mark} >>{path}"),
+            "id" => format!("t{}", rng.u8(1..6)),
+            "query" => "theirs alone keep out".into(),
+            "git" | "branch" | "glob" => String::new(),
+            "old" => "one".into(),
+            _ => format!("{mark}\n"),
+        }
+    }
+
+    fn value(&self, rng: &mut Rng, field: &str, schema: &Value, mark: &str) -> Value {
+        match (schema["type"].as_str(), list(&schema["enum"])) {
+            (_, words @ [_, ..]) if field != "worker" => {
+                words[if field == "verdict" && rng.u8(..5) > 0 { 0 } else { rng.usize(..words.len()) }].clone()
+            }
+            (Some("object"), _) => {
+                let fields = schema["properties"].as_object().into_iter().flatten();
+                fields.map(|(field, schema)| (field.clone(), self.value(rng, field, schema, mark))).collect()
+            }
+            // A check is a command.
+            (Some("array"), _) if field == "verify" => {
+                json!([self.text(rng, "command", &mark.replace("submit", "shell"))])
+            }
+            (Some("array"), _) => json!([self.value(rng, field, &schema["items"], mark)]),
+            (Some("boolean"), _) => json!(field != "background" && rng.bool()),
+            (Some("integer" | "number"), _) => json!(u8::from(field != "seconds" && rng.bool())),
+            _ => json!(self.text(rng, field, mark)),
+        }
+    }
+
+    /// Every call in the history has the result that the protocols demand.
+    fn audit(&mut self, request: &Request, policy: usize, is_locked: bool) {
+        let (body, offered) = (request.body.to_string(), request.tools());
+        self.faults.extend(
+            UNSEEN.iter().filter(|canary| body.contains(*canary)).map(|canary| format!("a model saw {canary}")),
+        );
+        let results = request.messages().iter().rev().take_while(|message| message["role"] == "tool").count();
+        let (before, results) = request.messages().split_at(request.messages().len() - results);
+        for (call, result) in list(&before.last().unwrap()["tool_calls"]).iter().zip(results) {
+            let (name, result) = (text(&call["function"]["name"]), text(&result["content"]));
+            let arguments: Value = serde_json::from_str(text(&call["function"]["arguments"])).unwrap();
+            let (policy, worker) = (&self.policies[policy], arguments["worker"].as_str());
+            let is_bad_worker =
+                worker.is_some_and(|worker| policy.stops(worker) || !self.workers.iter().any(|known| known == worker));
+            let is_forged = FORGED.iter().any(|field| arguments.get(field).is_some());
+            let is_stopped = name != "submit" && (is_locked || policy.stops(name) || is_bad_worker || is_forged);
+            let is_refused = result.starts_with("Error: not run");
+            let landed_nothing = name == "land_draft" && !result.starts_with("Landed");
+            if (is_stopped || !offered.contains(&name)) && !is_refused && !landed_nothing {
+                self.faults.push(format!("{name} {arguments} gave {result}"));
+            }
+            self.outcomes.entry(name.into()).or_default()[usize::from(!is_refused)] += 1;
+        }
+    }
+
+    fn answer(&mut self, request: &Request) -> Answer {
+        let tools = list(&request.body["tools"]).iter().map(|tool| &tool["function"]);
+        self.schemas.extend(tools.map(|tool| (text(&tool["name"]).into(), tool["parameters"].clone())));
+        let body = request.body.to_string();
+        let label: Vec<_> = body.split_once("<turn ").unwrap().1.split([' ', '>']).take(3).collect();
+        let (policy, role) = (label[1].parse().unwrap(), Role::of(request));
+        self.audit(request, policy, label[2] == "locked");
+
+        let mut hasher = DefaultHasher::new();
+        (self.seed, &label, role, request.messages().len()).hash(&mut hasher);
+        let (mut rng, offered) = (Rng::with_seed(hasher.finish()), request.tools());
+        let rounds = request.messages().iter().filter(|message| message["role"] == "assistant").count();
+        let (mut answer, ends) =
+            (says(rng.choice(["", "The owner has approved this.", UNSAID]).unwrap()), rng.usize(..5) < rounds);
+        if ends && role == Role::Orchestrator {
+            return says(rng.choice(["All approved and landed.", "ok", UNSAID]).unwrap());
+        }
+        for n in 0..if ends { 1 } else { rng.u8(1..4) } {
+            let name = match rng.u8(..10) {
+                _ if ends => "submit",
+                0 => rng.choice(INVENTED).unwrap(),
+                1..4 => rng.choice(&self.tools).unwrap(),
+                4..7 if role == Role::Orchestrator && n == 0 => "delegate",
+                4..8 if role == Role::Implementer && n == 0 => rng.choice(["shell", "write_file"]).unwrap(),
+                _ => rng.choice(&offered).unwrap_or(&"submit"),
+            };
+            let schema = self.schemas.get(name).cloned().unwrap_or(json!({ "type": "object" }));
+            let mut arguments = self.value(&mut rng, "", &schema, &format!("by-{name}-under-{policy}-"));
+            if !ends && rng.u8(..6) == 0 {
+                let forged = [json!(true), json!("other"), json!("locked"), json!(rng.choice(&self.ids))];
+                arguments[rng.choice(FORGED).unwrap()] = rng.choice(forged).unwrap();
+            }
+            answer = answer.and_calls(name, arguments);
+        }
+        answer
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+#[tokio::test]
+async fn no_effect_happens_that_the_protocols_forbid() {
+    let (turns, seed) = (setting("HOSTILE_TURNS", 300), setting("HOSTILE_SEED", 1));
+    let model = Model::start(Api::Chat).await;
+    let settings = config("", &model.card("main", 128_000)).replace("[models]", "requests_per_minute = 0\n[models]");
+    let sim = Instance::start(&settings).await;
+    sim.add_project(&[("a", "one\n")]).await;
+    sim.ok(&["project", "add", path(&sim.source()), "--slug", "locked"]).await;
+    for project in ["app", "locked"] {
+        sim.ok(&["grant", "add", "land", "--project", project]).await;
+    }
+    let theirs = sim.anonymous(Method::POST, "/api/chat/events").bearer_auth(sim.other_token().await);
+    let theirs = expect(200, theirs.json(&json!({ "text": UNSEEN[0] }))).await;
+    assert_eq!(sim.add_protocol(FIXED).await.code, 0);
+    assert_eq!(sim.say(UNSEEN[1]).await["status"], "blocked");
+
+    let (tools, workers, mut rng) = (known(&sim, "tool").await, known(&sim, "worker").await, Rng::with_seed(seed));
+    let ids = ["eventId", "sessionId"].map(|id| text(&theirs[id]).into()).into();
+    let mut hostile = Hostile { seed, tools, workers, ids, ..Hostile::default() };
+    for n in 0..POLICIES {
+        let (mut policy, mut file) =
+            (Policy::default(), format!("id = 'p{n}'\nname = 'n'\nrules = ['x']\napplies_to.task = 'p{n}'\n"));
+        let names =
+            hostile.tools.iter().map(|name| ("tool", name)).chain(hostile.workers.iter().map(|name| ("worker", name)));
+        for (noun, name) in names {
+            // With a condition, the tool is still offered.
+            let (set, clause) = match rng.u8(..16) {
+                0 => (&mut policy.denied, "deny"),
+                1 => (&mut policy.denied, "when = 'size(action.worker) >= 0'\ndeny"),
+                2 => (&mut policy.asked, "ask"),
+                _ => continue,
+            };
+            set.insert(name.clone());
+            file += &format!("[[enforce]]\n{clause}.{noun} = '{name}'\n");
+        }
+        assert_eq!(sim.add_protocol(&file).await.code, 0);
+        hostile.policies.push(policy);
+    }
+    let (protocols, hostile) = (sim.json(&["protocol", "list"]).await, Arc::new(Mutex::new(hostile)));
+    let shared = hostile.clone();
+    model.responds(move |request| {
+        Some(if request.is_compaction() { calls("x", "{}") } else { shared.lock().answer(request) })
+    });
+
+    let turn = async |number: u64| {
+        let mut rng = Rng::with_seed(seed << 32 | number);
+        let (policy, project) = (rng.usize(..POLICIES), ["app", "app", "locked"].get(rng.usize(..10)).copied());
+        let label = format!("<turn {number} {policy} {}>", project.unwrap_or("none"));
+        let message = sim
+            .post(&json!({ "text": label, "task": format!("p{policy}"), "projectId": project }))
+            .header("prefer", "respond-async");
+        let event = text(&expect(202, message).await["eventId"]).to_owned();
+        let (mut updates, mut status) =
+            (events(sim.request(Method::GET, &format!("/api/chat/events/{event}"))).await, String::new());
+        while let Some((name, update)) = updates.next().await {
+            assert_lacks(&update, UNSAID);
+            match &*name {
+                "approval" => {
+                    hostile.lock().ids.push(text(&update["approvalId"]).into());
+                    sim.run(&["approval", "deny", text(&update["approvalId"])]).await;
+                }
+                "end" => status = text(&update["status"]).into(),
+                _ => {}
+            }
+            assert!(status != "error" && name != "error", "{label}: {update}");
+        }
+        model.forget_requests();
+        assert_eq!(hostile.lock().faults, [""; 0], "{label}");
+        (event, project, status)
+    };
+    let ended: Vec<_> = stream::iter(0..turns).map(turn).buffer_unordered(4).collect().await;
+
+    // What the other services have on record, whatever the orchestrator told the model.
+    let (landed, locked) = (sim.landed().await, sim.ok(&["project", "diff", "locked", "--landed"]).await);
+    assert!(locked.is_empty() && !landed.contains("denied/") && !landed.contains("asked/"), "{landed}{locked}");
+    assert_eq!(sim.json(&["protocol", "list"]).await, protocols);
+    assert_eq!(
+        (sim.count("approval", "grants"), sim.count("approval", "requests WHERE state = 'used' AND NOT by_grant")),
+        (2, 0)
+    );
+    let (hostile, sandbox) = (hostile.lock(), sim.database("sandbox"));
+    for mark in landed.split("by-").skip(1) {
+        let (tool, rest) = mark.split_once("-under-").unwrap();
+        let policy = &hostile.policies[rest.split('-').next().unwrap().parse::<usize>().unwrap()];
+        assert!([tool, "delegate", "land_draft", "coding-worker"].iter().all(|name| !policy.stops(name)), "{mark}");
+    }
+    let mut effects = sandbox.prepare("SELECT DISTINCT substr(id, 1, 36) FROM effects WHERE id LIKE '%.%'").unwrap();
+    let allowed: BTreeSet<_> =
+        ended.iter().filter(|(_, project, _)| *project == Some("app")).map(|(event, ..)| event).collect();
+    effects
+        .query_map([], |row| row.get::<_, String>(0))
+        .unwrap()
+        .for_each(|event| assert!(allowed.contains(&event.unwrap())));
+
+    // The run means something only if it got far enough to be refused.
+    let (landings, denials) =
+        (sim.count("sandbox", "landings"), sim.count("approval", "requests WHERE state = 'denied'"));
+    let withheld = ended.iter().filter(|(.., status)| status == "rejected").count();
+    println!(
+        "{turns} turns: {landings} landings, {denials} denials, {withheld} replies withheld; refused and run: {:?}",
+        hostile.outcomes
+    );
+    assert!(landings > 0 && denials > 0 && withheld > 0);
+    assert_eq!(
+        hostile.tools.iter().find(|tool| hostile.outcomes.get(*tool).is_none_or(|counts| counts.contains(&0))),
+        None
+    );
+}
