@@ -2,6 +2,7 @@
 //!
 //! A service's folder imports the shared modules and never another service's.
 
+pub mod builtin;
 pub mod bus;
 pub mod caches;
 pub mod config;
@@ -9,8 +10,10 @@ pub mod daemon;
 pub mod failure;
 pub mod instance;
 pub mod log;
+pub mod mcp;
 pub mod money;
 pub mod name;
+pub mod schema;
 pub mod store;
 pub mod text;
 

@@ -96,6 +96,26 @@ pub fn some(items: &[String], most: usize) -> String {
     }
 }
 
+/// Without these secrets, also as JSON would spell them.
+pub fn redact(text: &str, secrets: &[impl AsRef<str>]) -> String {
+    let mut spellings: Vec<_> = secrets
+        .iter()
+        .map(AsRef::as_ref)
+        .flat_map(|secret| {
+            let quoted = secret.replace('\\', r"\\").replace('"', r#"\""#);
+            // A server may quote a header's token without its scheme.
+            [
+                secret.rsplit(' ').next().filter(|token| token.len() >= 8).unwrap_or(secret).into(),
+                quoted.replace('/', r"\/"),
+                quoted,
+                secret.into(),
+            ]
+        })
+        .collect();
+    spellings.sort_by_key(|spelling: &String| std::cmp::Reverse(spelling.len()));
+    spellings.iter().fold(text.into(), |text, spelling| text.replace(spelling, "[secret]"))
+}
+
 /// With each accent in one form, whichever way it was typed.
 pub fn composed(text: &str) -> std::borrow::Cow<'_, str> {
     icu_normalizer::ComposingNormalizerBorrowed::new_nfc().normalize(text)

@@ -96,3 +96,25 @@ CREATE TABLE companions (
     companion TEXT NOT NULL,
     PRIMARY KEY (owner, host, companion)
 ) STRICT, WITHOUT ROWID;
+
+-- The runtime registry. `record` has every field; its files are in the folder that `digest` names.
+CREATE TABLE capabilities (
+    -- Empty for one that is shared.
+    owner  TEXT NOT NULL,
+    id     TEXT NOT NULL,
+    kind   TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    record TEXT NOT NULL,
+    -- An id is unique across kinds.
+    PRIMARY KEY (owner, id)
+) STRICT;
+
+-- Packages that are pinned and in no record: hand-offs, and those on their way in.
+CREATE TABLE staged (
+    owner   TEXT NOT NULL,
+    key     TEXT NOT NULL,
+    digest  TEXT NOT NULL,
+    at      INTEGER NOT NULL,
+    package TEXT NOT NULL,
+    PRIMARY KEY (owner, key)
+) STRICT;

@@ -63,6 +63,9 @@ impl Handler for Asker {
             (Service::Sandbox, Request::Forget { owner, project }) => {
                 writer.end(approval.transact(move |book| book.forget(&owner, &project)).await).await
             }
+            (Service::Sandbox, Request::ForgetCapability { owner, id }) => {
+                writer.end(approval.transact(move |book| book.forget_capability(owner.as_deref(), &id)).await).await
+            }
             (Service::Sandbox, Request::Granted { owner, session, scopes }) => {
                 writer.end(approval.transact(move |book| book.granted(&owner, &session, &scopes)).await).await
             }

@@ -12,6 +12,7 @@ use crate::{
     bus::{
         access::Person,
         approval::{Action, Demand, Effect, Host, STEP, Scope, Standing, State},
+        capability::Id,
         interfaces::AuditRecord,
     },
     failure::{Kind, Result},
@@ -227,6 +228,12 @@ impl Book<'_> {
                 .into_iter()
                 .filter_map(|(id, grant)| machine::forget(id, grant, project)),
         )
+    }
+
+    pub fn forget_capability(&mut self, owner: Option<&str>, id: &Id) -> Result<()> {
+        let grants = self.numbered_grants(owner)?.into_iter();
+        let its = grants.filter(|(_, grant)| matches!(&grant.scope, Scope::Call(call) if call.capability == *id));
+        self.apply(its.map(|(number, grant)| Change::Revoke(number, grant, Actor::Asker)))
     }
 
     pub fn withdraw(&mut self, effect: &Effect, reason: String) -> Result<()> {

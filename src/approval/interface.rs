@@ -17,7 +17,7 @@ use crate::{
     bus::{
         self,
         access::Access,
-        approval::{Scope, State},
+        approval::{Action, CAPABILITY, Scope, State, Verb},
         channel,
         interfaces::{ActionRecord, ApprovalRecord, AuditHead, AuditRecord, GrantRecord, Report},
         privilege::Privilege,
@@ -84,6 +84,12 @@ impl Interface {
         if matches!(answer, Answer::Session | Answer::Always) {
             self.access.require(Privilege::Grants, &person, &call).await?;
         }
+        if !matches!(answer, Answer::Deny { .. }) {
+            let (owner, id) = (person.clone(), id.clone());
+            for privilege in self.approval.transact(move |book| privileges(book, &book.visible(&owner, &id)?)).await? {
+                self.access.require(privilege, &person, &call).await?;
+            }
+        }
         Ok(self.approval.transact(move |book| book.decide(&person, &id, answer)).await?)
     }
 
@@ -136,6 +142,15 @@ impl Interface {
         self.access.check(&call).await?;
         Ok(self.approval.store.run(move |db| audit::verify(db, &earlier_heads)).await?)
     }
+}
+
+/// A yes to a model's change needs what the same change needs from the command line.
+fn privileges(book: &Book, request: &Request) -> failure::Result<Vec<Privilege>> {
+    if request.kind != CAPABILITY {
+        return Ok(Vec::new());
+    }
+    let lends = matches!(book.action(request)?.0, Action::Alter(change) if change.verb == Verb::Enable && change.record.borrows());
+    Ok([Privilege::Capabilities].into_iter().chain(lends.then_some(Privilege::Sharing)).collect())
 }
 
 fn pending(book: &Book, person: &bus::access::Person) -> failure::Result<Vec<ApprovalRecord>> {

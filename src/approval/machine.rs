@@ -161,9 +161,7 @@ impl Request {
             Answer::Deny { reason } => return Ok(vec![Self { reason, ..self.clone() }.becomes(State::Denied, actor)]),
             Answer::Once => vec![],
             _ if self.scopes.is_empty() => {
-                return Err(
-                    Kind::Invalid.because("a protocol asks for this each time, so it can only be approved once")
-                );
+                return Err(Kind::Invalid.because("this is asked for each time, so it can only be approved once"));
             }
             Answer::Session => vec![in_session],
             // The person has seen this untrusted session's request, and no other's.

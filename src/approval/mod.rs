@@ -6,6 +6,7 @@
 mod askers;
 mod audit;
 mod book;
+mod capabilities;
 mod interface;
 mod machine;
 mod prompt;

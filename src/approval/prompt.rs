@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::machine::Grant;
+use super::{capabilities, machine::Grant};
 use crate::{
     bus::approval::{Action, Commit, Demand, FileChange, FileKind, Landing, Scope, Step, is_verified},
     text,
@@ -13,6 +13,7 @@ pub fn kind(scope: &Scope) -> &'static str {
         Scope::Land { .. } => "land",
         Scope::Commit { .. } => "commit",
         Scope::Download { .. } => "download",
+        Scope::Call(_) => "call",
     }
 }
 
@@ -22,6 +23,7 @@ pub fn scope(scope: &Scope) -> String {
         Scope::Commit { project } => format!("commit landed changes in {project}, in your name"),
         Scope::Download { host, project: Some(project) } => format!("download from {host} in {project}"),
         Scope::Download { host, project: None } => format!("download from {host} in any project"),
+        Scope::Call(call) => format!("call {call} with any arguments, until it is changed"),
     }
 }
 
@@ -47,6 +49,10 @@ pub fn summary(action: &Action) -> String {
             let hosts: Vec<_> = hosts.iter().map(|host| host.as_str()).collect();
             format!("Download from {} in {project}", hosts.join(", "))
         }
+        Action::Call { call, .. } => {
+            format!("Call {call}{}", if call.reaches_out { ", which can send to its hosts" } else { "" })
+        }
+        Action::Alter(alteration) => capabilities::summary(alteration),
         Action::Step { step: Step::Admit, .. } => "Give this message to the model".into(),
         Action::Step { step: Step::Call(tool), .. } => format!("Use the tool {tool}"),
         Action::Step { step: Step::Delegate(worker), .. } => format!("Give this task to {worker}"),
@@ -94,6 +100,17 @@ pub fn whole(action: &Action, demands: &[Demand]) -> String {
             let _ = writeln!(prompt, "For the command: {}", line(command));
             prompt.push_str("It may only read, but each host sees the addresses that it asks for.\n");
         }
+        Action::Call { arguments, .. } => {
+            for (name, value) in arguments {
+                let _ = write!(
+                    prompt,
+                    "{}:\n{}",
+                    line(name),
+                    quoted(&value.as_str().map_or_else(|| format!("{value:#}"), Into::into))
+                );
+            }
+        }
+        Action::Alter(alteration) => prompt = capabilities::whole(alteration),
         Action::Step { content, .. } => prompt = quoted(content),
     }
     for Demand { protocol, reason } in demands {
@@ -103,7 +120,7 @@ pub fn whole(action: &Action, demands: &[Demand]) -> String {
     prompt + &summary(action)
 }
 
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     text.split('\n').map(|text| format!("  | {}\n", line(text))).collect()
 }
 
@@ -123,7 +140,7 @@ fn change(file: &FileChange) -> String {
 }
 
 /// Spells out whatever would break the line, steer a terminal, or not be seen at all.
-fn line(text: &str) -> String {
+pub fn line(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let hidden = c.is_control() || (!c.is_ascii() && (c.is_whitespace() || IGNORABLE.contains(c)));

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 use utoipa::ToSchema;
 
+use super::capability::{Id, Record};
 use crate::{
     failure::{Failure, Kind},
     name::Name,
@@ -15,6 +16,8 @@ use crate::{
 
 /// The kind of an [`Action::Step`].
 pub const STEP: &str = "step";
+/// The kind of an [`Action::Alter`].
+pub const CAPABILITY: &str = "capability";
 
 /// One effect, of one person. An approval is for exactly one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +48,8 @@ pub enum Request {
     Withdraw { effect: Effect, reason: String },
     /// Revokes the grants for a project that is removed, as its name may be given to another. Ends with nothing.
     Forget { owner: String, project: Name },
+    /// The same for a capability that is removed or replaced; without an owner, everyone's. Ends with nothing.
+    ForgetCapability { owner: Option<String>, id: Id },
     /// Ends with a `bool` for each scope.
     Granted { owner: String, session: String, scopes: Vec<Scope> },
     /// Ends with nothing if this redeemed effect still allows downloads from the host.
@@ -115,11 +120,77 @@ pub enum Action {
         hosts: Vec<Host>,
         command: String,
     },
+    Call {
+        call: Call,
+        arguments: serde_json::Map<String, serde_json::Value>,
+    },
+    Alter(Box<Alteration>),
     /// A step of a turn that needs approval only because a protocol says so. The orchestrator takes it itself.
     Step {
         step: Step,
         content: String,
     },
+}
+
+/// Of a tool, or of one tool of an MCP server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub capability: Id,
+    /// Empty unless it is a server's.
+    pub tool: String,
+    /// Stands for its files and its tools as they are.
+    pub pin: String,
+    pub reaches_out: bool,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tool = text::head(&self.tool, 64).replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        write!(f, "{tool}{}{}", if tool.is_empty() { "" } else { " of " }, self.capability)
+    }
+}
+
+/// A change to the registry of capabilities.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Alteration {
+    pub verb: Verb,
+    /// As it will be. For a removal, as it is.
+    pub record: Record,
+    /// The digest that it has now.
+    pub before: Option<String>,
+    /// Those that change.
+    pub files: Vec<ShownFile>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Add,
+    Update,
+    Enable,
+    Disable,
+    Remove,
+}
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Update => "update",
+            Self::Enable => "enable",
+            Self::Disable => "disable",
+            Self::Remove => "remove",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShownFile {
+    pub path: String,
+    /// None for one that goes.
+    pub bytes: Option<u64>,
+    /// None for one that is binary, large or a dependency.
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -229,6 +300,7 @@ pub enum Scope {
         host: Host,
         project: Option<Name>,
     },
+    Call(Call),
 }
 
 impl Scope {
@@ -237,6 +309,7 @@ impl Scope {
         match self {
             Self::Land { .. } | Self::Commit { .. } => false,
             Self::Download { .. } => true,
+            Self::Call(call) => call.reaches_out,
         }
     }
 }
@@ -250,7 +323,7 @@ impl Action {
     pub fn commit(&self) -> Option<&str> {
         match self {
             Self::Land(Landing { commit, .. }) | Self::Commit(Commit { commit, .. }) => Some(commit),
-            Self::Download { .. } | Self::Step { .. } => None,
+            _ => None,
         }
     }
 
@@ -259,7 +332,23 @@ impl Action {
             Self::Land(_) => "land",
             Self::Commit(_) => "commit",
             Self::Download { .. } => "download",
+            Self::Call { .. } => "call",
+            Self::Alter(_) => CAPABILITY,
             Self::Step { .. } => STEP,
+        }
+    }
+
+    /// For a receipt.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Call { call, .. } => format!("the call of {call}"),
+            Self::Alter(change) => format!(
+                "to {} the {} {}",
+                change.verb.name(),
+                change.record.manifest.kind.noun(),
+                change.record.manifest.id
+            ),
+            other => format!("the {}", other.kind()),
         }
     }
 
@@ -269,7 +358,8 @@ impl Action {
             Self::Land(landing) => vec![Scope::Land { project: landing.project.clone() }],
             Self::Commit(commit) => vec![Scope::Commit { project: commit.project.clone() }],
             Self::Download { project, hosts, .. } => hosts.iter().map(|host| host.scope_in(project)).collect(),
-            Self::Step { .. } => Vec::new(),
+            Self::Call { call, .. } => vec![Scope::Call(call.clone())],
+            Self::Alter(_) | Self::Step { .. } => Vec::new(),
         }
     }
 }

@@ -1,24 +1,49 @@
-//! A download from a sandbox. It has no body and no other method, so it cannot be an upload.
+//! What the sandbox broker asks of egress: a sandbox's HTTP requests, and what capabilities need.
 
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::approval::Effect;
+use super::{approval::Effect, capability::Endpoint};
+use crate::{mcp, name::Name};
 
-/// What the sandbox broker asks of egress. The updates are a [`Head`] and then raw frames, down to an empty one.
+/// Of a request that a capability sends to one of its hosts.
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Request {
-    /// The redeemed approval that allows it.
-    pub effect: Effect,
-    pub download: Download,
+pub enum Request {
+    /// The updates are a [`Head`] and then raw frames, down to an empty one.
+    Fetch { leave: Leave, download: Download },
+    /// For a capability that a person enabled with them. Ends with their values.
+    Secrets(Vec<Name>),
+    /// Ends with an [`mcp::Answer`]. Errands of one `key` share a session.
+    Mcp { key: String, endpoint: Endpoint, may_be_private: bool, errand: mcp::Errand },
+    /// Closes the sessions whose keys start so. Ends with nothing.
+    Close(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Leave {
+    /// By this redeemed approval, which allows reading only.
+    Approved(Effect),
+    /// Reading only, to install a capability's packages, in a sandbox that holds nothing private.
+    Install,
+    /// The host is one that a person named for a capability, or as its source.
+    Declared { may_be_private: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Download {
     pub url: Url,
-    /// HEAD in place of GET.
-    pub head_only: bool,
+    pub method: String,
     pub headers: Vec<(String, String)>,
+    /// In hex.
+    pub body: String,
+}
+
+impl Download {
+    pub fn only_reads(&self) -> bool {
+        ["GET", "HEAD"].contains(&&*self.method) && self.body.is_empty()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod approval;
+pub mod capability;
 pub mod channel;
 pub mod chat;
 pub mod download;
@@ -28,6 +29,8 @@ use crate::{
     instance::Instance,
 };
 
+/// How a person's command and the sandbox broker both fetch a package from Git.
+pub const CHECKOUT: &str = include_str!("checkout.sh");
 /// No bus call waits for a person or a model, so a slow one is a broken one.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 

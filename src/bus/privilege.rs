@@ -12,6 +12,9 @@ pub enum Privilege {
     Secrets,
     Protocols,
     Grants,
+    Capabilities,
+    /// Of a capability, or of a secret or a folder with one.
+    Sharing,
 }
 
 impl Privilege {
@@ -20,6 +23,8 @@ impl Privilege {
             Self::Secrets => "org.simone.manage-secrets",
             Self::Protocols => "org.simone.manage-protocols",
             Self::Grants => "org.simone.make-grants",
+            Self::Capabilities => "org.simone.manage-capabilities",
+            Self::Sharing => "org.simone.share-capabilities",
         }
     }
 

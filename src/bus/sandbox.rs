@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     approval::{self, Check, FileKind, Host, Standing},
+    capability,
     verdict::Decision,
     work::Work,
 };
@@ -54,6 +55,7 @@ pub enum Action {
     Diff {
         draft: Draft,
     },
+    Capability(Box<capability::Request>),
     /// For people only.
     Manage(Manage),
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     approval::{Check, Demand},
+    capability::Id,
     sandbox::Exit,
 };
 
@@ -24,6 +25,8 @@ pub enum Work {
     Git(GitQuery),
     /// Runs the project's own checks and these. Ends with the [`Evidence`].
     Check { commands: Vec<String>, before_the_change: bool },
+    /// Pins the package in this folder of the project. Ends with a `Handoff`.
+    HandOff { folder: Id },
     /// Ends with a `Landing`, and is asked again once that is cleared or settled.
     Offer { effect: String, what: What, cleared: Option<Clearance> },
 }

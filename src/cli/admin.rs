@@ -72,6 +72,18 @@ pub async fn authenticate(instance: &Instance, privilege: Privilege) {
     }
 }
 
+/// For a request that only its service can tell the needs of: if that names a privilege, polkit is asked and it is made again.
+pub async fn with_privileges<T>(instance: &Instance, request: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut outcome = request().await;
+    for privilege in [Privilege::Capabilities, Privilege::Sharing] {
+        if outcome.as_ref().is_err_and(|error| error.to_string().contains(privilege.action())) {
+            authenticate(instance, privilege).await;
+            outcome = request().await;
+        }
+    }
+    outcome
+}
+
 pub async fn reload(instance: &Instance) -> Result<()> {
     // A mistake is found here, before any service has taken the new file.
     Config::load(&instance.config_file())?;

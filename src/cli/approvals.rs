@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde::Serialize;
 
 use super::{
-    admin::{answer, authenticate},
+    admin::{answer, authenticate, with_privileges},
     output::{self, Output, local_time_of, remark},
     prompt,
 };
@@ -114,7 +114,7 @@ pub async fn decide(instance: &Instance, id: &str, choice: &str, reason: &str) -
     if ["session", "always"].contains(&choice) {
         authenticate(instance, Privilege::Grants).await;
     }
-    answer(broker(instance).await?.decide(id, choice, reason)).await
+    with_privileges(instance, async || answer(broker(instance).await?.decide(id, choice, reason)).await).await
 }
 
 pub fn how_to_answer(id: &str) -> String {

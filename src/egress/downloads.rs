@@ -1,16 +1,17 @@
-//! Reads a URL for a sandbox, if the approval broker says that its host is allowed.
+//! Makes a sandbox's HTTP request: to read from a host that the approval broker says is allowed, or for a capability.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
-use reqwest::{Method, Response};
+use reqwest::{Client, Method, Response};
 use tokio::time::timeout;
+use url::Url;
 
 use super::Egress;
 use crate::{
     bus::{
         approval::{self, Host},
-        channel::{Channel, Handler, Writer},
-        download::{Download, Head, Request},
+        channel::Writer,
+        download::{Download, Head, Leave},
     },
     failure::{Kind, Result},
 };
@@ -34,48 +35,48 @@ const REQUEST_HEADERS: &[&str] = &[
 /// About the connection, not the content.
 const HOP_HEADERS: &[&str] = &["alt-svc", "connection", "keep-alive", "set-cookie", "transfer-encoding", "upgrade"];
 
-pub struct Downloader(pub Arc<Egress>);
+/// What a program with a host of its own still cannot set.
+const CONNECTION_HEADERS: &[&str] =
+    &["content-length", "expect", "host", "proxy-authorization", "proxy-connection", "te"];
 
-impl Handler for Downloader {
-    type Request = Request;
-
-    async fn handle(self: &Arc<Self>, request: Request, Channel { reader, writer }: &mut Channel) -> io::Result<()> {
-        let answer = async {
-            match self.send(request).await {
-                Ok(response) => pass_on(response, writer).await,
-                Err(failure) => writer.end::<()>(Err(failure)).await,
-            }
-        };
-        tokio::select! {
-            answered = answer => answered,
-            () = reader.withdrawn() => Err(io::ErrorKind::ConnectionAborted.into()),
+impl Egress {
+    pub fn client_for(&self, url: &Url, may_be_private: bool) -> Result<&Client> {
+        match may_be_private || self.config.get().egress.private_hosts.contains(&Host::of(url)?) {
+            true => self.clients.for_url(url),
+            false => self.clients.for_public(url),
         }
     }
-}
 
-impl Downloader {
-    async fn send(
-        &self,
-        Request { effect, download: Download { url, head_only, headers } }: Request,
-    ) -> Result<Response> {
-        let (egress, host) = (&self.0, Host::of(&url)?);
+    pub async fn send(&self, leave: Leave, download: Download) -> Result<Response> {
+        let is_declared = matches!(leave, Leave::Declared { .. });
+        if !is_declared && !download.only_reads() {
+            return Err(Kind::Forbidden.because("a download only reads"));
+        }
+        let Download { url, method, headers, body } = download;
         if url.as_str().len() > MAX_URL_BYTES || !url.username().is_empty() || url.password().is_some() {
             return Err(
                 Kind::Invalid.because(format_args!("a URL has no user, no password and at most {MAX_URL_BYTES} bytes"))
             );
         }
-        egress.approval.call_repeatable::<()>(&approval::Request::Covers { effect, host: host.clone() }).await?;
-        let client = if egress.config.get().egress.private_hosts.contains(&host) {
-            egress.clients.for_url(&url)
+        let client = self.client_for(&url, matches!(leave, Leave::Declared { may_be_private: true }));
+        if let Leave::Approved(effect) = leave {
+            self.approval.call_repeatable::<()>(&approval::Request::Covers { effect, host: Host::of(&url)? }).await?;
+        }
+        let method = method.parse::<Method>().ok().filter(|method| method != Method::CONNECT);
+        let mut request = client?.request(method.ok_or_else(|| Kind::Invalid.because("that is no method"))?, url);
+        if is_declared {
+            let own = headers.iter().filter(|(name, _)| {
+                !HOP_HEADERS.iter().chain(CONNECTION_HEADERS).any(|other| name.eq_ignore_ascii_case(other))
+            });
+            request = own.fold(request, |request, (name, value)| request.header(name, value));
+            request = request.body(hex::decode(body).map_err(|error| Kind::Invalid.because(error))?);
         } else {
-            egress.clients.for_public(&url)
-        }?;
-        let mut request = client.request(if head_only { Method::HEAD } else { Method::GET }, url);
-        for &name in REQUEST_HEADERS {
-            if let Some((_, value)) =
-                headers.iter().find(|(given, value)| given == name && value.len() <= MAX_HEADER_BYTES)
-            {
-                request = request.header(name, value);
+            for &name in REQUEST_HEADERS {
+                if let Some((_, value)) =
+                    headers.iter().find(|(given, value)| given == name && value.len() <= MAX_HEADER_BYTES)
+                {
+                    request = request.header(name, value);
+                }
             }
         }
         let response = timeout(STALL, request.send()).await.map_err(|_| Kind::Failed.because("it does not answer"))?;
@@ -84,7 +85,7 @@ impl Downloader {
 }
 
 /// A body that breaks off closes the channel, so that it cannot pass for a whole one.
-async fn pass_on(mut response: Response, caller: &mut Writer) -> io::Result<()> {
+pub async fn pass_on(mut response: Response, caller: &mut Writer) -> io::Result<()> {
     let headers = response.headers().iter().filter(|(name, _)| !HOP_HEADERS.contains(&name.as_str()));
     let headers = headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect();
     caller.update(&Head { status: response.status().as_u16(), headers }).await?;

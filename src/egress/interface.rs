@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use zbus::{fdo::Result, message::Header};
 
-use super::{Egress, downloads::Downloader, usage};
+use super::{Egress, errands::Errands, usage};
 use crate::{
     bus::{
         access::Access,
@@ -45,7 +45,7 @@ impl Interface {
 
     async fn open_downloads(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
         self.access.check(&call).await?;
-        Ok(channel::open(Arc::new(Downloader(self.egress.clone())))?)
+        Ok(channel::open(Arc::new(Errands(self.egress.clone())))?)
     }
 
     async fn usage(

@@ -4,9 +4,11 @@ mod addresses;
 mod budget;
 mod clients;
 mod downloads;
+mod errands;
 mod interface;
 mod models;
 mod secrets;
+mod servers;
 mod usage;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ struct Egress {
     clients: Clients,
     approval: Arc<Pool>,
     secrets: Secrets,
+    servers: Arc<crate::mcp::Sessions>,
     store: Store,
     /// For each card whose last call failed, why.
     troubles: parking_lot::Mutex<std::collections::BTreeMap<String, String>>,
@@ -41,6 +44,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         approval: Pool::new(Service::Approval, daemon.bus.clone()),
         secrets: Secrets::load(store.clone()).await?,
         store: store.clone(),
+        servers: Arc::default(),
         troubles: Default::default(),
     });
     daemon.publish(Interface { egress, access: daemon.access() }).await?;

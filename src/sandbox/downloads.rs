@@ -20,7 +20,7 @@ use crate::{
     bus::{
         approval::{Action, Effect, Host, Request, Standing, State},
         channel::{Channel, Frame, Writer},
-        download::{self, Download, Head},
+        download::{self, Download, Head, Leave},
         sandbox::Update,
         verdict::{Answer, Decision},
     },
@@ -97,8 +97,18 @@ pub fn remember(db: &Connection, owner: &str, companions: &[(Host, Host)]) -> Re
         .try_for_each(|(host, companion)| Ok(insert.execute((owner, host.as_str(), companion.as_str())).map(drop)?))
 }
 
+/// Where a capability's sandbox may go, which is settled beforehand. Nobody is asked.
+pub enum Licence {
+    Hosts(Vec<Host>, Leave),
+    /// To read, for installing packages.
+    Any,
+}
+
 pub struct Downloads {
     sandbox: Arc<Sandbox>,
+    licence: Option<Licence>,
+    /// The first that failed under a licence.
+    refusals: Mutex<Vec<String>>,
     /// Of the commands that are running. A cell's processes share everything, so they share what these are allowed.
     running: Mutex<Vec<Arc<Wants>>>,
 }
@@ -114,8 +124,8 @@ impl Drop for Running {
 }
 
 impl Downloads {
-    pub fn serve(sandbox: Arc<Sandbox>, cell: Arc<Cell>) -> Arc<Self> {
-        let downloads = Arc::new(Self { sandbox, running: Mutex::default() });
+    pub fn serve(sandbox: Arc<Sandbox>, cell: Arc<Cell>, licence: Option<Licence>) -> Arc<Self> {
+        let downloads = Arc::new(Self { sandbox, licence, refusals: Mutex::default(), running: Mutex::default() });
         let (serving, slots) = (downloads.clone(), Arc::new(Semaphore::new(MAX_AT_ONCE)));
         tokio::spawn(async move {
             while let (Ok(slot), Ok(channel)) = (slots.clone().acquire_owned().await, cell.accept().await) {
@@ -133,6 +143,13 @@ impl Downloads {
     }
 
     async fn answer(&self, Channel { mut reader, mut writer }: Channel) -> io::Result<()> {
+        if let Some(licence) = &self.licence {
+            let download = reader.receive_at_most(MAX_REQUEST_BYTES + 2 * download::MAX_BODY_BYTES).await?;
+            return tokio::select! {
+                answered = self.under_licence(licence, download, &mut writer) => answered,
+                () = reader.withdrawn() => Ok(()),
+            };
+        }
         let download: Download = reader.receive_at_most(MAX_REQUEST_BYTES).await?;
         let Some(newest) = self.running.lock().last().cloned() else {
             return writer.end::<()>(Err(Kind::Forbidden.because("only a running command can download"))).await;
@@ -146,7 +163,7 @@ impl Downloads {
                     None => self.allow(&newest, &host).await?,
                 };
                 tokio::select! {
-                    fetched = self.fetch(download::Request { effect, download }, &mut writer) => fetched,
+                    fetched = self.fetch(download::Request::Fetch { leave: Leave::Approved(effect), download }, &mut writer) => fetched,
                     () = reader.withdrawn() => Ok(()),
                 }
             };
@@ -159,6 +176,31 @@ impl Downloads {
                 writer.end::<()>(Err(failure)).await
             }
         }
+    }
+
+    async fn under_licence(&self, licence: &Licence, download: Download, proxy: &mut Writer) -> io::Result<()> {
+        let fetched = async {
+            let host = Host::of(&download.url)?;
+            let leave = match licence {
+                Licence::Hosts(hosts, leave) if hosts.contains(&host) => Ok(leave.clone()),
+                Licence::Hosts(..) => Err(Kind::Forbidden.because("it is not one of its `hosts`")),
+                Licence::Any => Ok(Leave::Install),
+            };
+            let fetched = async { self.fetch(download::Request::Fetch { leave: leave?, download }, proxy).await };
+            fetched.await.map_err(|failure| failure.during(format_args!("cannot reach {host}")))
+        };
+        let Err(failure) = fetched.await else { return Ok(()) };
+        if let mut refusals = self.refusals.lock()
+            && refusals.len() < 3
+            && !refusals.contains(&failure.message)
+        {
+            refusals.push(failure.message.clone());
+        }
+        proxy.end::<()>(Err(failure)).await
+    }
+
+    pub fn refusals(&self) -> Vec<String> {
+        self.refusals.lock().clone()
     }
 
     /// Fails only before the head is sent. After that, a failure is a body without its end.

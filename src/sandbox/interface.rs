@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use zbus::{fdo::Result, message::Header};
 
-use super::{Sandbox, requests::Client, vault};
+use super::{Sandbox, capabilities::requests::Rights, requests::Client, vault};
 use crate::bus::{
     access::{Access, Caller},
+    capability::Record,
     channel,
     interfaces::Report,
+    privilege::Privilege,
 };
 
 pub struct Interface {
@@ -19,9 +21,13 @@ pub struct Interface {
 #[zbus::interface(name = "org.simone.Sandbox1")]
 impl Interface {
     async fn status(&self, #[zbus(header)] call: Header<'_>) -> Result<Report> {
-        self.access.check(&call).await?;
-        let problem = vault::check(&self.sandbox.site).await.err().map(|failure| failure.message);
-        Ok(Report::new([("tasks", format!("{} running", self.sandbox.tasks.count()))], problem.into_iter().collect()))
+        let person = self.access.person(&call).await?;
+        let mut problems = Vec::from_iter(vault::check(&self.sandbox.site).await.err().map(|failure| failure.message));
+        match self.sandbox.listing(&person.name).await {
+            Ok(listing) => problems.extend(listing.records.iter().filter_map(Record::trouble).chain(listing.problems)),
+            Err(failure) => problems.push(failure.during("cannot read the capabilities").message),
+        }
+        Ok(Report::new([("tasks", format!("{} running", self.sandbox.tasks.count()))], problems))
     }
 
     async fn open_channel(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
@@ -29,6 +35,17 @@ impl Interface {
             Caller::Person(person) => Some(person.name),
             _ => None,
         };
-        Ok(channel::open(Arc::new(Client { sandbox: self.sandbox.clone(), person }))?)
+        Ok(channel::open(Arc::new(Client {
+            sandbox: self.sandbox.clone(),
+            rights: if person.is_some() { Rights::Reading } else { Rights::Orchestrator },
+            person,
+        }))?)
+    }
+
+    async fn open_capabilities(&self, #[zbus(header)] call: Header<'_>) -> Result<zbus::OwnedFd> {
+        let person = self.access.person(&call).await?;
+        let may_share = self.access.require(Privilege::Sharing, &person, &call).await.is_ok();
+        let rights = if may_share { Rights::Sharing } else { Rights::Managing };
+        Ok(channel::open(Arc::new(Client { sandbox: self.sandbox.clone(), person: Some(person.name), rights }))?)
     }
 }

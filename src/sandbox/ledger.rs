@@ -40,6 +40,17 @@ pub fn start<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8
     }
 }
 
+/// What came of an effect that has started. None if it has not.
+pub fn outcome<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8; 32]) -> Result<Option<Result<T>>> {
+    if !db.prepare_cached("SELECT 1 FROM effects WHERE owner = ? AND id = ?")?.exists((&effect.owner, &effect.id))? {
+        return Ok(None);
+    }
+    Ok(Some(match start(db, effect, request)? {
+        Entry::Done(outcome) => outcome,
+        Entry::New | Entry::Started => Err(Kind::Failed.because("its outcome could not be stored, and is unknown")),
+    }))
+}
+
 /// Takes an id, so that an outcome can be stored for an effect that has not started, and now never will. Gives the
 /// effect, and those named after it, as far as they are open.
 pub fn reserve(db: &Connection, effect: &Effect) -> Result<Vec<Effect>> {

@@ -9,14 +9,17 @@ use rusqlite::Connection;
 
 use super::{
     Sandbox,
-    cell::space,
-    downloads, ledger, projects, proposals, toolchains,
+    cell::{self, space},
+    downloads,
+    drafts::Place,
+    ledger, projects, proposals, toolchains,
     vault::{Files, Vault},
 };
 use crate::{
     bus::{
         approval,
-        channel::{Reader, Writer},
+        capability::WORKSHOP,
+        channel::{Channel, Reader, Writer},
         sandbox::{NewProject, Project, Settings},
     },
     failure::{Kind, Result},
@@ -75,6 +78,30 @@ impl Sandbox {
             }
         }
         Ok(freed)
+    }
+
+    /// Makes the owner's workshop, an empty project, if that is the place and they have none yet.
+    pub async fn open_workshop(&self, place: &Place) -> Result<()> {
+        if &*place.project != WORKSHOP {
+            return Ok(());
+        }
+        let new = NewProject {
+            slug: place.project.clone(),
+            source: "conversations that name no project".into(),
+            repository: false,
+            checkout: Default::default(),
+            history: None,
+            ignored: String::new(),
+            settings: Settings::default(),
+        };
+        let no_files = async {
+            let (ours, theirs) = Channel::pair()?;
+            Channel::new(theirs)?.writer.chunk(&[]).await.map(|()| ours.reader)
+        };
+        match self.add(place.owner.clone(), new, &mut no_files.await.map_err(cell::broken)?).await {
+            Err(failure) if failure.kind != Kind::Conflict => Err(failure),
+            _ => Ok(()),
+        }
     }
 
     pub async fn add(&self, owner: String, new: NewProject, stream: &mut Reader) -> Result<Project> {

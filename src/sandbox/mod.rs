@@ -1,8 +1,9 @@
-//! Projects, their drafts, and every child process. It has no network and no secret.
+//! Projects, their drafts, capabilities, and every child process. It has no network, and keeps no secret.
 //!
 //! A command runs in a `task`, which is a `cell` on a draft. `landing` makes a draft's snapshot the project once its
 //! owner approves. Git runs in a `vault`, and each effect is in the `ledger`.
 
+mod capabilities;
 mod cell;
 mod checks;
 mod command;
@@ -26,8 +27,9 @@ mod work;
 
 use std::sync::Arc;
 
-use self::{cell::Site, interface::Interface, projects::Locks, task::Tasks};
+use self::{capabilities::Capabilities, cell::Site, interface::Interface, projects::Locks, task::Tasks};
 pub use self::{
+    capabilities::authoring::check as check_capability,
     cell::unroot::run as run_without_root,
     inside::{files::run as run_file_tool, run as run_inside},
 };
@@ -49,6 +51,7 @@ struct Sandbox {
     egress: Arc<Pool>,
     locks: Locks,
     tasks: Tasks,
+    capabilities: Capabilities,
 }
 
 pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
@@ -69,6 +72,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         egress: Pool::by_method(Service::Egress, "OpenDownloads", daemon.bus.clone()),
         locks: Locks::default(),
         tasks: Tasks::default(),
+        capabilities: Capabilities::open(daemon.instance.state_dir(Service::Sandbox).join("capabilities")).await?,
     });
     let unknown = sandbox.store.run(ledger::close_orphans).await?;
     let wishes = sandbox.store.run(proposals::left_to_broker).await?;
@@ -94,6 +98,14 @@ impl Sandbox {
     /// Makes a request that can safely be made twice, also if the approval broker restarts during it.
     async fn consult<T: serde::de::DeserializeOwned>(&self, request: &approval::Request) -> Result<T> {
         self.approval.call_repeatable(request).await
+    }
+
+    /// None if nothing was asked for this effect.
+    async fn standing(&self, effect: &approval::Effect) -> Result<Option<approval::Standing>> {
+        match self.consult(&approval::Request::Look { effect: effect.clone() }).await {
+            Err(failure) if failure.kind == crate::failure::Kind::Forbidden => Ok(None),
+            standing => standing.map(Some),
+        }
     }
 
     /// Takes back a prompt that nothing waits for. If that fails it expires, and approving it would do nothing.

@@ -140,10 +140,7 @@ impl Sandbox {
                 Some(cleared) if cleared.digest == digest => cleared.demands.clone(),
                 _ if wish.by_person => Vec::new(),
                 _ => {
-                    let standing = match self.consult(&Request::Look { effect }).await {
-                        Err(Failure { kind: Kind::Forbidden, .. }) => None,
-                        standing => Some(standing?),
-                    };
+                    let standing = self.standing(&effect).await?;
                     return Ok(Landing::Proposed { action: Box::new(proposal.action), standing });
                 }
             };
@@ -216,14 +213,15 @@ impl Sandbox {
     }
 
     pub async fn waits(&self, effect: &Effect) -> Result<bool> {
-        let effect = effect.clone();
+        let own = effect.clone();
         let asked_as = self.store.run(move |db| {
             let mut query =
                 db.prepare_cached("SELECT proposal -> 'asked_as' FROM proposals WHERE owner = ? AND effect = ?")?;
-            Ok(query.query_row((&effect.owner, &effect.id), |row| row.get(0)).optional()?)
+            Ok(query.query_row((&own.owner, &own.id), |row| row.get(0)).optional()?)
         });
-        let Some(Json(effect)) = asked_as.await? else { return Ok(false) };
-        Ok(self.consult::<Standing>(&Request::Look { effect }).await?.state == State::Pending)
+        // Only a proposal is asked for under another name.
+        let effect = asked_as.await?.map_or_else(|| effect.clone(), |Json(effect)| effect);
+        Ok(self.standing(&effect).await?.is_some_and(|standing| standing.state == State::Pending))
     }
 
     /// Where the wish stands once this request has its answer.
@@ -253,6 +251,14 @@ impl Sandbox {
     /// Also one that is still being built, or has yet to arrive.
     pub async fn abandon(self: &Arc<Self>, effect: Effect) -> Result<()> {
         for effect in self.store.run(move |db| ledger::reserve(db, &effect)).await? {
+            // After a capability's call or change that may be about to ask.
+            let (sandbox, asked, turn) =
+                (self.clone(), effect.clone(), self.locks.take(&effect.owner, &format!("effect {}", effect.id)));
+            tokio::spawn(async move {
+                drop(turn.await);
+                let _ = sandbox.unstage(&asked.owner, &asked.id).await;
+                sandbox.withdraw(asked, "it was cancelled");
+            });
             let _ = self.conclude(effect, refused(Kind::Conflict.because("it was cancelled"), false)).await;
         }
         Ok(())

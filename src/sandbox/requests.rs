@@ -4,6 +4,7 @@ use std::{io, sync::Arc};
 
 use super::{
     Sandbox,
+    capabilities::requests::Rights,
     command::{Input, Job},
     drafts::{Place, Which},
     proposals::Wish,
@@ -24,6 +25,7 @@ pub struct Client {
     pub sandbox: Arc<Sandbox>,
     /// None for the orchestrator.
     pub person: Option<String>,
+    pub rights: Rights,
 }
 
 impl Handler for Client {
@@ -85,6 +87,7 @@ impl Handler for Client {
                 let sent = sandbox.send_changes(&owner, &draft, &mut channel.writer).await;
                 channel.writer.end(sent).await
             }
+            Action::Capability(request) => sandbox.answer(&owner, self.rights, *request, channel).await,
             Action::Manage(action) if self.person.is_some() => manage(sandbox, owner, action, channel).await,
             Action::Land { .. } | Action::Manage(_) => {
                 channel.writer.end::<()>(Err(Kind::Forbidden.because("only a person may ask this"))).await

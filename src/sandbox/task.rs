@@ -16,14 +16,19 @@ use super::{
         space::{Allowance, Usage},
         wire::Setup,
     },
-    downloads::Downloads,
+    downloads::{Downloads, Licence},
     drafts::{Draft, OnConflict, Place},
     projects::{self, Locked},
     toolchains::{self, HOME},
     vault,
 };
-use crate::failure::{Kind, Result};
+use crate::{
+    bus::sandbox::Settings,
+    failure::{Kind, Result},
+};
 
+/// No row has this id.
+const NO_DRAFT: i64 = -1;
 const MAX_TASKS: usize = 64;
 /// A task's own processes can keep the preparation from ending.
 const PREPARE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
@@ -187,25 +192,53 @@ impl Sandbox {
             Mount::Writable(home, HOME.into()),
             Mount::ReadOnly(locked.git_dir(), "/sim-one/git".into()),
         ]);
+        let setup = Setup { directory, ..self.setup_for(&project.settings) };
+
+        let new_usage = || Usage::new(locked.draft_dir(&draft.name));
+        let usage = self.tasks.slot(draft.id, |slot| slot.usage.get_or_insert_with(new_usage).clone());
+        let task = self.start_cell(draft.id, &draft.prepared, (mounts, setup), Some(usage), None).await?;
+        self.tasks.slot(draft.id, |slot| (slot.task, slot.cell) = (Arc::downgrade(&task), Arc::downgrade(&task.cell)));
+        Ok(task)
+    }
+
+    pub fn setup_for(&self, settings: &Settings) -> Setup {
         let mut files = vec![
             ("passwd".into(), format!("sandbox:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\n")),
             ("group".into(), format!("sandbox:x:{USER_ID}:\n")),
             ("hosts".into(), "127.0.0.1 localhost sandbox\n::1 localhost\n".into()),
         ];
-        files.extend(toolchains::files(&project.settings));
-        let (environment, proxy) =
-            (toolchains::environment(&project.settings), Some(self.site.config.get().egress.private_hosts.clone()));
-        let setup = Setup { files, environment, directory, proxy, ..Setup::default() };
+        files.extend(toolchains::files(settings));
+        let proxy = Some(self.site.config.get().egress.private_hosts.clone());
+        Setup { files, environment: toolchains::environment(settings), proxy, ..Setup::default() }
+    }
 
-        let new_usage = || Usage::new(locked.draft_dir(&draft.name));
-        let usage = self.tasks.slot(draft.id, |slot| slot.usage.get_or_insert_with(new_usage).clone());
-        let allowance = Allowance::for_draft(&self.site, usage).await?;
+    /// A task on no draft, for a capability.
+    pub async fn start_apart(
+        self: &Arc<Self>,
+        mounts: Vec<Mount>,
+        setup: Setup,
+        usage: Option<Arc<Usage>>,
+        licence: Option<Licence>,
+    ) -> Result<Arc<Task>> {
+        self.start_cell(NO_DRAFT, "", (mounts, setup), usage, licence).await
+    }
+
+    async fn start_cell(
+        self: &Arc<Self>,
+        draft: i64,
+        prepared: &str,
+        (mounts, setup): (Vec<Mount>, Setup),
+        usage: Option<Arc<Usage>>,
+        licence: Option<Licence>,
+    ) -> Result<Arc<Task>> {
+        let allowance = match usage {
+            Some(usage) => Allowance::for_draft(&self.site, usage).await?,
+            None => Allowance::for_broker(&self.site)?,
+        };
         let full = allowance.full.clone();
         let cell = Arc::new(Cell::start(&self.site, mounts, setup, allowance).await?);
-        let downloads = Downloads::serve(self.clone(), cell.clone());
-        let task = Arc::new(Task { draft: draft.id, downloads, cell, full, prepared: draft.prepared.clone().into() });
-        self.tasks.slot(draft.id, |slot| (slot.task, slot.cell) = (Arc::downgrade(&task), Arc::downgrade(&task.cell)));
-        Ok(task)
+        let downloads = Downloads::serve(self.clone(), cell.clone(), licence);
+        Ok(Arc::new(Task { draft, downloads, cell, full, prepared: prepared.to_owned().into() }))
     }
 
     /// Sets up what commands expect of a draft. All of it is a convenience, so one in which it fails is still usable.

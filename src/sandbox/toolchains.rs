@@ -49,12 +49,9 @@ const CERTIFICATE_VARIABLES: &[&str] =
     &["SSL_CERT_FILE", "CARGO_HTTP_CAINFO", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE"];
 
 /// The folder's real path, if a task may see it. Checked when it is set, and again each time that it is mounted.
-fn mountable(site: &Site, path: &Path) -> Result<PathBuf> {
+pub fn mountable(site: &Site, path: &Path) -> Result<PathBuf> {
     let refuse = |why: &dyn std::fmt::Display| {
-        Kind::Invalid.because(format_args!(
-            "cannot mount {} in a sandbox: {why}; see `sim-one project set --help`",
-            path.display()
-        ))
+        Kind::Invalid.because(format_args!("cannot mount {} in a sandbox: {why}", path.display()))
     };
     let real = path.canonicalize().map_err(|error| refuse(&error))?;
     if !path.is_absolute() || !real.is_dir() {

@@ -40,7 +40,11 @@ impl<'a> Worker<'a> {
         let Self { sandbox, place, session } = self;
         match work {
             Work::Lease => {
-                let _lease = match sandbox.lock(&place.owner, &place.project).await {
+                let opened = async {
+                    sandbox.open_workshop(place).await?;
+                    sandbox.lock(&place.owner, &place.project).await
+                };
+                let _lease = match opened.await {
                     Ok(locked) => sandbox.tasks.lease(locked.project.id, session),
                     Err(failure) => return channel.writer.end::<()>(Err(failure)).await,
                 };
@@ -67,6 +71,9 @@ impl<'a> Worker<'a> {
             Work::Check { commands, before_the_change } => {
                 let evidence = sandbox.check(place, session, commands, before_the_change, channel).await;
                 channel.writer.end(evidence).await
+            }
+            Work::HandOff { folder } => {
+                channel.writer.end(sandbox.hand_off(&place.owner, &place.project, &folder).await).await
             }
             Work::Offer { effect, what, cleared } => {
                 let wish = Wish {

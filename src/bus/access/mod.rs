@@ -59,6 +59,7 @@ const METHODS: &[(Service, &str, Who)] = &[
     (Sandbox, "Status", Who::People),
     (Sandbox, "OpenChannel", Who::People),
     (Sandbox, "OpenChannel", Who::Only(Orchestrator)),
+    (Sandbox, "OpenCapabilities", Who::Trusted(Privilege::Capabilities)),
     (Egress, "Status", Who::People),
     (Egress, "OpenDownloads", Who::Only(Sandbox)),
     (Egress, "OpenChannel", Who::Only(Orchestrator)),

@@ -126,8 +126,7 @@ impl Attempt<'_> {
 
     /// Some providers quote the key in their errors, and errors go to the orchestrator and the person.
     fn redact(&self, words: &str) -> String {
-        let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) else { return words.to_owned() };
-        words.replace(key, "[secret]").replace(&key.replace('/', "\\/"), "[secret]")
+        crate::text::redact(words, self.key.as_ref().map(ExposeSecret::expose_secret).as_slice())
     }
 
     async fn read(

@@ -33,6 +33,8 @@ pub struct Setup {
     pub file_bytes: u64,
     /// Run a proxy, and also take requests for these loopback hosts of the machine. None: no downloads at all.
     pub proxy: Option<Vec<Host>>,
+    /// The proxy takes any method, and a body.
+    pub may_send: bool,
 }
 
 /// Comes with the command's input, output and error output, and ends with its exit status.

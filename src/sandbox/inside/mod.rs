@@ -55,9 +55,9 @@ pub fn run() -> Result<()> {
         let mut setup: Setup = channel.reader.receive().await?;
         furnish(&setup)?;
         if let Some(local_hosts) = setup.proxy.take() {
-            setup
-                .environment
-                .extend(proxy::start(control.clone(), local_hosts).await.context("cannot start the proxy")?);
+            setup.environment.extend(
+                proxy::start(control.clone(), local_hosts, setup.may_send).await.context("cannot start the proxy")?,
+            );
         }
         seal(&setup)?;
         let mut children = signal(SignalKind::child())?;

@@ -1,7 +1,7 @@
 //! The proxy that programs in a cell download through. It turns HTTP and HTTPS into typed [`Download`]s.
 //!
-//! It runs in the cell so that no service parses what a hostile program sends. Nothing rests on it: a `Download` can
-//! only read, and the broker and egress check each one.
+//! It runs in the cell so that no service parses what a hostile program sends. Nothing rests on it: the broker and
+//! egress check each `Download`.
 
 use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, os::fd::AsFd, sync::Arc};
 
@@ -31,7 +31,7 @@ use crate::{
     bus::{
         approval::Host,
         channel::{Channel, Frame},
-        download::{Download, Head},
+        download::{Download, Head, MAX_BODY_BYTES},
     },
     failure::Kind,
     sandbox::cell::wire::{AUTHORITY_FILE, Control},
@@ -41,20 +41,21 @@ const TLS_HANDSHAKE: u8 = 0x16;
 
 struct Proxy {
     broker: Arc<Control>,
+    may_send: bool,
     /// Trusted in this cell alone, and gone with it.
     authority: CertifiedIssuer<'static, KeyPair>,
     acceptors: Mutex<HashMap<String, TlsAcceptor>>,
 }
 
 /// Gives the variables that send programs to it.
-pub async fn start(broker: Arc<Control>, local_hosts: Vec<Host>) -> Result<Vec<(String, String)>> {
+pub async fn start(broker: Arc<Control>, local_hosts: Vec<Host>, may_send: bool) -> Result<Vec<(String, String)>> {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, "sim-one sandbox");
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     std::fs::write(AUTHORITY_FILE, authority.pem())?;
-    let proxy = Arc::new(Proxy { broker, authority, acceptors: Mutex::default() });
+    let proxy = Arc::new(Proxy { broker, may_send, authority, acceptors: Mutex::default() });
 
     // Programs use no proxy for loopback, so a registry on the machine's own gets a stand-in at the same port.
     for host in local_hosts.iter().filter_map(|host| host.as_str().parse::<Authority>().ok()) {
@@ -146,13 +147,22 @@ impl Proxy {
             tokio::spawn(async move { self.stand_in(TokioIo::new(hyper::upgrade::on(request).await?), host).await });
             return Response::default();
         }
-        if !matches!(*request.method(), Method::GET | Method::HEAD) || !request.body().is_end_stream() {
+        if !self.may_send
+            && (!matches!(*request.method(), Method::GET | Method::HEAD) || !request.body().is_end_stream())
+        {
             return refusal(StatusCode::METHOD_NOT_ALLOWED, "a sandbox can only download: GET or HEAD, without a body");
         }
         let Ok(url) = url.parse() else { return refusal(StatusCode::BAD_REQUEST, "the request names no URL") };
         let headers =
             request.headers().iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into())));
-        let download = Download { url, head_only: request.method() == Method::HEAD, headers: headers.collect() };
+        let (method, headers) = (request.method().to_string(), headers.collect());
+        let Ok(body) = axum::body::to_bytes(Body::new(request.into_body()), MAX_BODY_BYTES).await else {
+            return refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format_args!("a request has at most {MAX_BODY_BYTES} bytes"),
+            );
+        };
+        let download = Download { url, method, headers, body: hex::encode(body) };
         self.fetch(download).await.unwrap_or_else(|error| refusal(StatusCode::BAD_GATEWAY, error))
     }
 

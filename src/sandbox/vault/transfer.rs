@@ -86,6 +86,10 @@ impl Vault {
         self.pour(&["-c", "tar.umask=022", "archive", "--format=tar", commit], b"", caller).await
     }
 
+    pub async fn archive(&self, tree: &str) -> Result<Vec<u8>> {
+        self.git(&["-c", "tar.umask=022", "archive", "--format=tar", tree], b"").await
+    }
+
     pub async fn send_pack(&self, base: &str, tip: &str, caller: &mut Writer) -> Result<()> {
         self.pour(&["pack-objects", "--revs", "--stdout", "--quiet"], format!("{tip}\n^{base}\n").as_bytes(), caller)
             .await

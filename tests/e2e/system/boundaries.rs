@@ -34,6 +34,7 @@ const METHODS: &[(&str, &[&str])] = &[
     ("Approval1.VerifyAudit", &[]),
     ("Sandbox1.Status", &[]),
     ("Sandbox1.OpenChannel", &["orchestrator"]),
+    ("Sandbox1.OpenCapabilities", &[]),
     ("Egress1.Status", &[]),
     ("Egress1.OpenChannel", &["orchestrator"]),
     ("Egress1.OpenDownloads", &["sandbox"]),

@@ -1,0 +1,58 @@
+//! Everything that the sandbox broker can ask of egress, in one place.
+
+use std::{io, sync::Arc};
+
+use secrecy::ExposeSecret;
+
+use super::{Egress, downloads};
+use crate::{
+    bus::{
+        channel::{Channel, Handler},
+        download::Request,
+    },
+    failure::{Kind, Result},
+    name::Name,
+};
+
+pub struct Errands(pub Arc<Egress>);
+
+impl Handler for Errands {
+    type Request = Request;
+
+    async fn handle(self: &Arc<Self>, request: Request, Channel { reader, writer }: &mut Channel) -> io::Result<()> {
+        let egress = &self.0;
+        let answer = async {
+            match request {
+                Request::Fetch { leave, download } => match egress.send(leave, download).await {
+                    Ok(response) => downloads::pass_on(response, writer).await,
+                    Err(failure) => writer.end::<()>(Err(failure)).await,
+                },
+                Request::Secrets(names) => {
+                    writer.end(names.iter().map(|name| egress.lend(name)).collect::<Result<Vec<_>>>()).await
+                }
+                Request::Mcp { key, endpoint, may_be_private, errand } => {
+                    writer.end(egress.ask_server(&key, &endpoint, may_be_private, &errand).await).await
+                }
+                Request::Close(prefix) => {
+                    egress.servers.close(&prefix);
+                    writer.end(Ok(())).await
+                }
+            }
+        };
+        tokio::select! {
+            answered = answer => answered,
+            () = reader.withdrawn() => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
+    }
+}
+
+impl Egress {
+    /// A provider's key is never lent: whoever had it could spend past the budget.
+    pub fn lend(&self, name: &Name) -> Result<String> {
+        if self.config.get().models.cards().any(|(_, card)| card.secret.as_ref() == Some(name)) {
+            return Err(Kind::Forbidden
+                .because(format_args!("the secret `{name}` is a model card's, and no capability gets that")));
+        }
+        Ok(self.secrets.get(name)?.expose_secret().into())
+    }
+}

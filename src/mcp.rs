@@ -1,0 +1,279 @@
+//! An MCP client, for the sandbox broker's stdio servers and egress's HTTP ones.
+//!
+//! A session is opened on demand and closed when it has been idle. A call is sent once, and never again.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rmcp::{
+    RoleClient, ServiceError,
+    model::{CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
+    service::{ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle},
+    transport::IntoTransport,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    bus::capability::{Output, ServerTool},
+    failure::{Failure, Kind, Result},
+    text,
+};
+
+const START: Duration = Duration::from_secs(60);
+const IDLE: Duration = Duration::from_secs(600);
+const MAX_SESSIONS: usize = 32;
+const MAX_PAGES: usize = 200;
+const MAX_LIST_BYTES: usize = 4 << 20;
+const MAX_RESULT_BYTES: usize = 1 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    List,
+    /// Made only if the server's tools still have the digest `pinned`.
+    Call {
+        tool: String,
+        arguments: Map<String, Value>,
+        pinned: String,
+        seconds: u32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// Also for a call that was not made, because these are not the pinned ones.
+    Tools(Vec<ServerTool>),
+    Called(Output),
+}
+
+pub fn digest(tools: &[ServerTool]) -> String {
+    let mut tools = json!(tools);
+    tools.sort_all_objects();
+    hex::encode(Sha256::digest(tools.to_string()))
+}
+
+pub struct Session {
+    service: RunningService<RoleClient, ClientConfig>,
+    /// Such as the sandbox that the server runs in.
+    _kept: Box<dyn Any + Send + Sync>,
+}
+
+/// Why a session did not open.
+pub struct Unopened {
+    pub failure: Failure,
+    /// The server answered, and might speak the version that has no handshake.
+    pub was_refused: bool,
+}
+
+impl From<Failure> for Unopened {
+    fn from(failure: Failure) -> Self {
+        Self { failure, was_refused: false }
+    }
+}
+
+fn cause(error: impl Into<anyhow::Error>) -> String {
+    text::one_line(&error.into().root_cause().to_string(), 500)
+}
+
+impl Session {
+    pub async fn open<E, A>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+        with_handshake: bool,
+        kept: impl Any + Send + Sync,
+    ) -> Result<Self, Unopened>
+    where
+        E: std::error::Error + Send + Sync + 'static,
+    {
+        let us =
+            ClientConfig::new(ClientCapabilities::default(), Implementation::new("sim-one", env!("CARGO_PKG_VERSION")));
+        let (us, mode) = match with_handshake {
+            true => {
+                (us.with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE), ClientLifecycleMode::Initialize)
+            }
+            false => (us, ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] }),
+        };
+        let silent = |_| Kind::Failed.because(format_args!("it did not answer within {} s", START.as_secs()));
+        match timeout(START, serve_client_with_lifecycle(us, transport, mode)).await.map_err(silent)? {
+            Ok(service) => Ok(Self { service, _kept: Box::new(kept) }),
+            Err(error) if error.is_authorization_required() => Err(Kind::Failed
+                .because("it wants a token, or another one; logging in through OAuth is not supported")
+                .into()),
+            Err(error) => {
+                let was_refused = !matches!(error, ClientInitializeError::ConnectionClosed(_));
+                let why = match error {
+                    ClientInitializeError::TransportError { error, .. } => cause(error),
+                    other => cause(other),
+                };
+                Err(Unopened { failure: Kind::Failed.because(why), was_refused })
+            }
+        }
+    }
+
+    /// By name, as their order means nothing.
+    async fn tools(&self) -> Result<Vec<ServerTool>> {
+        let listed = timeout(START, self.service.list_all_tools_with_max_pages(MAX_PAGES)).await;
+        let listed = listed.map_err(|_| Kind::Failed.because("it does not list its tools"))?;
+        let listed = listed
+            .map_err(|error| Kind::Failed.because(format_args!("it does not list its tools: {}", cause(error))))?;
+        let tools = listed.items.into_iter().map(|tool| ServerTool {
+            read_only_hint: tool.annotations.and_then(|hints| hints.read_only_hint) == Some(true),
+            name: tool.name.into(),
+            description: tool.description.unwrap_or_default().into(),
+            parameters: json!(tool.input_schema),
+        });
+        let mut tools: Vec<_> = tools.collect();
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        if json!(tools).to_string().len() > MAX_LIST_BYTES || tools.windows(2).any(|pair| pair[0].name == pair[1].name)
+        {
+            return Err(Kind::Failed
+                .because(format_args!("its list of tools repeats a name, or has more than {MAX_LIST_BYTES} bytes")));
+        }
+        Ok(tools)
+    }
+
+    /// An error means that it may or may not have been carried out.
+    async fn call(&self, tool: &str, arguments: &Map<String, Value>, seconds: u32) -> Result<Output, String> {
+        let call =
+            self.service.call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments.clone()));
+        match timeout(Duration::from_secs(seconds.into()), call)
+            .await
+            .map_err(|_| format!("it gave no answer within {seconds} s"))?
+        {
+            Ok(result) => Ok(render(&json!(result))),
+            Err(ServiceError::McpError(error)) => {
+                Ok(Output { text: text::ends(&error.message, 4000), failed: true, files: Vec::new() })
+            }
+            Err(error) => Err(cause(error)),
+        }
+    }
+}
+
+fn render(result: &Value) -> Output {
+    let field = |value: &Value, name: &str| value[name].as_str().unwrap_or_default().to_owned();
+    let parts = result["content"].as_array().into_iter().flatten().map(|part| match &*field(part, "type") {
+        "text" => field(part, "text"),
+        "resource" if part["resource"]["text"].is_string() => {
+            format!("[{}]\n{}", field(&part["resource"], "uri"), field(&part["resource"], "text"))
+        }
+        "resource" => format!("[{}: binary, and not shown]", field(&part["resource"], "uri")),
+        "resource_link" => format!("[a link to {}: {}]", field(part, "uri"), field(part, "name")),
+        other => format!("[{other} of the type {}: not shown]", field(part, "mimeType")),
+    });
+    let mut parts: Vec<_> = parts.collect();
+    parts.extend(result.get("structuredContent").filter(|_| parts.is_empty()).map(Value::to_string));
+    Output {
+        text: text::ends(&parts.join("\n"), MAX_RESULT_BYTES),
+        failed: result["isError"] == true,
+        files: Vec::new(),
+    }
+}
+
+struct Slot {
+    /// Locked while it is being opened.
+    session: tokio::sync::Mutex<Option<Arc<Session>>>,
+    used: Mutex<Instant>,
+}
+
+#[derive(Default)]
+pub struct Sessions(Mutex<HashMap<String, Arc<Slot>>>);
+
+impl Sessions {
+    /// Closes those whose keys start so. A call that is under way keeps its session until it ends.
+    pub fn close(&self, prefix: &str) {
+        self.0.lock().retain(|key, _| !key.starts_with(prefix));
+    }
+
+    fn slot(self: &Arc<Self>, key: &str) -> Result<Arc<Slot>> {
+        let mut slots = self.0.lock();
+        if !slots.contains_key(key) {
+            if slots.len() >= MAX_SESSIONS {
+                let idle = slots
+                    .iter()
+                    .filter(|(_, slot)| Arc::strong_count(slot) == 1)
+                    .min_by_key(|(_, slot)| *slot.used.lock());
+                let (oldest, _) =
+                    idle.ok_or_else(|| Kind::Busy.because(format_args!("{MAX_SESSIONS} MCP servers are busy")))?;
+                let oldest = oldest.clone();
+                slots.remove(&oldest);
+            }
+            let slot = Arc::new(Slot { session: Default::default(), used: Instant::now().into() });
+            tokio::spawn(self.clone().expire(Arc::downgrade(&slot)));
+            slots.insert(key.into(), slot);
+        }
+        Ok(slots[key].clone())
+    }
+
+    async fn expire(self: Arc<Self>, slot: Weak<Slot>) {
+        while slot.strong_count() > 0 {
+            tokio::time::sleep(IDLE / 2).await;
+            self.0.lock().retain(|_, slot| Arc::strong_count(slot) > 1 || slot.used.lock().elapsed() < IDLE);
+        }
+    }
+
+    /// `open` is told whether to start with a handshake.
+    pub async fn perform<F>(self: &Arc<Self>, key: &str, errand: &Errand, open: impl Fn(bool) -> F) -> Result<Answer>
+    where
+        F: Future<Output = Result<Session, Unopened>>,
+    {
+        let slot = self.slot(key)?;
+        // Listing changes nothing, so it is also how a server that has died or forgotten us is found out.
+        let (session, tools) = {
+            let mut held = slot.session.lock().await;
+            let known = match held.clone() {
+                Some(session) => session.tools().await.ok().map(|tools| (session, tools)),
+                None => None,
+            };
+            match known {
+                Some(known) => known,
+                None => {
+                    *held = None;
+                    let session = match open(true).await {
+                        Err(first) if first.was_refused => open(false).await.map_err(|_| first),
+                        opened => opened,
+                    };
+                    let session = Arc::new(session.map_err(|unopened| unopened.failure)?);
+                    let tools = session.tools().await?;
+                    (held.insert(session).clone(), tools)
+                }
+            }
+        };
+        let answer = match errand {
+            Errand::Call { tool, arguments, pinned, seconds } if *pinned == digest(&tools) => {
+                match session.call(tool, arguments, *seconds).await {
+                    Ok(output) => Answer::Called(output),
+                    Err(why) => {
+                        slot.session.lock().await.take_if(|held| Arc::ptr_eq(held, &session));
+                        let text = format!("Whether the call took effect is unknown, and it was not repeated: {why}");
+                        Answer::Called(Output { text, failed: true, files: Vec::new() })
+                    }
+                }
+            }
+            _ => Answer::Tools(tools),
+        };
+        *slot.used.lock() = Instant::now();
+        Ok(answer)
+    }
+}
+
+impl Answer {
+    /// A server may quote what it was given, and no secret is to reach a model.
+    pub fn redacted(self, redact: impl Fn(&str) -> String) -> Result<Self> {
+        match self {
+            Self::Called(output) => Ok(Self::Called(Output { text: redact(&output.text), ..output })),
+            Self::Tools(tools) => {
+                let listed = json!(tools).to_string();
+                (redact(&listed) == listed)
+                    .then_some(Self::Tools(tools))
+                    .ok_or_else(|| Kind::Failed.because("its list of tools holds one of its secrets"))
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! For the Coding Worker: a package's first files, its check, and the hand-off. None of it touches the registry.
+
+use std::{path::Path, process::ExitCode, sync::Arc};
+
+use super::{registry, staging};
+use crate::{
+    bus::{
+        approval::Outcome,
+        capability::{self, Handoff, Id, Kind as Capability, Origin, Source},
+    },
+    failure::{Kind, Result},
+    name::Name,
+    sandbox::Sandbox,
+    text,
+};
+
+/// `sim-oned check-capability FOLDER`, in a task's cell: validates, scans and tests.
+pub fn check(folder: &Path) -> ExitCode {
+    let checked = || {
+        let (manifest, _) = staging::examine(folder, None, false)?;
+        let test = manifest.config.program().map_or("", |program| &program.test);
+        anyhow::ensure!(!test.is_empty() || manifest.kind != Capability::Tool, "tool.toml has no `test`");
+        println!("The {} `{}` is valid, and the scan found nothing.", manifest.kind.noun(), manifest.id);
+        let mut shell = std::process::Command::new("sh");
+        anyhow::ensure!(
+            shell.args(["-c", test]).current_dir(folder).env("PYTHONDONTWRITEBYTECODE", "1").status()?.success(),
+            "its test failed: {test}"
+        );
+        Ok(())
+    };
+    checked().map_or_else(
+        |error: anyhow::Error| {
+            println!("{error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+impl Sandbox {
+    /// Stages the folder as it is in the project, if the broker saw its check pass on exactly the project's files.
+    pub async fn hand_off(self: &Arc<Self>, owner: &str, project: &Name, folder: &Id) -> Result<Handoff> {
+        let locked = self.lock(owner, project).await?;
+        let (vault, mut spool) = (locked.vault(&self.site).await?, self.spool()?);
+        let (head, command) = (&locked.project.head, capability::check_command(folder));
+        let checks = self.checks_of(&locked.project, &vault.tree(head).await?).await?;
+        if !checks.iter().any(|check| check.command == command && check.outcome == Outcome::Passed) {
+            return Err(Kind::Conflict.because("its check has not passed on the files that the project has"));
+        }
+        spool.push(&vault.archive(&format!("{head}:{folder}")).await?)?;
+        let origin = Origin {
+            commit: text::head(head, 40).into(),
+            ..Origin::new(Source::Handoff, format!("{project}/{folder}"))
+        };
+        let settings = locked.into_project().settings;
+        let staged = self.take_in(owner, registry::handoff_key, spool, (None, false), origin, settings).await?;
+        Ok(Handoff { kind: staged.manifest.kind, id: staged.manifest.id, digest: staged.digest })
+    }
+}

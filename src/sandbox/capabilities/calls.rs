@@ -1,0 +1,240 @@
+//! Using a capability: a tool's call, a skill's text and scripts, and the files that they hand back.
+
+use std::{
+    fs::File,
+    io::Read,
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    files, install, manifest,
+    room::{PACKAGE, Room},
+    skill,
+};
+use crate::{
+    bus::{
+        approval::Effect,
+        capability::{Config, Id, Kind as Capability, Output, Program, Record},
+        channel::{Channel, Writer},
+        sandbox::{Exit, Update},
+        work::Ran,
+    },
+    config::document::Document,
+    failure::{Kind, Result},
+    sandbox::{
+        Sandbox,
+        command::{Input, Job},
+        drafts::{Place, Which},
+        projects,
+    },
+    text,
+};
+
+const MAX_HANDED_FILES: usize = 20;
+const MAX_HANDED_BYTES: u64 = 16 << 20;
+const SKILL_SECONDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(600).unwrap();
+const SCRATCH_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_FILES_NAMED: usize = 60;
+/// What a program says on the side matters only if it fails.
+const QUIETLY: &str =
+    r#"exec 3>&1; said=$("$@" 2>&1 >&3 3>&-); status=$?; [ $status = 0 ] || printf '%s\n' "$said"; exit $status"#;
+/// Skills name their files from their own folder, and write beside them.
+const BESIDE_THE_SKILL: &str = r#"find . -maxdepth 1 -lname '/capability/*' -delete; for file in /capability/*; do ln -sT "$file" "${file##*/}" 2>/dev/null; done; exec bash -c "$1" 2>&1"#;
+
+pub fn command(program: &Program) -> Vec<String> {
+    install::plan(&program.command).ok().flatten().map_or_else(|| program.command.clone(), install::Plan::command)
+}
+
+/// Whose call it is.
+pub struct Caller<'a> {
+    pub effect: &'a Effect,
+    pub session: &'a str,
+}
+
+impl Sandbox {
+    fn session_dir(&self, owner: &str, session: &str) -> PathBuf {
+        self.capabilities.dir.join("sessions").join(super::key(&[owner, session]))
+    }
+
+    pub async fn forget_session(&self, owner: &str, session: &str) -> Result<()> {
+        projects::delete_dir(&self.session_dir(owner, session)).await
+    }
+
+    async fn forget_old_sessions(&self) {
+        let is_old = |used: SystemTime| used.elapsed().is_ok_and(|age| age > SCRATCH_LIFE);
+        for entry in self.capabilities.dir.join("sessions").read_dir().into_iter().flatten().flatten() {
+            if entry.metadata().and_then(|dir| dir.modified()).is_ok_and(is_old) {
+                let _ = projects::delete_dir(&entry.path()).await;
+            }
+        }
+    }
+
+    pub async fn call_tool(
+        self: &Arc<Self>,
+        caller: Caller<'_>,
+        record: &Record,
+        arguments: &Map<String, Value>,
+        channel: &mut Channel,
+    ) -> Result<Output> {
+        let Config::Tool { program, .. } = &record.manifest.config else {
+            return Err(Kind::Invalid.because("it is no tool"));
+        };
+        let line = ["sh", "-c", QUIETLY, "tool"].map(String::from).into_iter().chain(command(program)).collect();
+        let room = self.loaded(record, self.room_for(&caller.effect.owner, record).await).await?;
+        self.run_in(
+            room,
+            caller,
+            &record.manifest.id,
+            (line, Input::Bytes(json!(arguments).to_string()), program.seconds),
+            channel,
+        )
+        .await
+    }
+
+    pub async fn run_skill(
+        self: &Arc<Self>,
+        caller: Caller<'_>,
+        record: &Record,
+        command: &str,
+        channel: &mut Channel,
+    ) -> Result<Output> {
+        let room = self.loaded(record, self.room_for(&caller.effect.owner, record).await).await?;
+        let dir = self.session_dir(&caller.effect.owner, caller.session);
+        let mut room = Room { directory: "/work".into(), ..room }.with_home(&dir)?;
+        room.mount(dir.join("work"), "/work")?;
+        // Its home is its own, so there is no system's Python to break.
+        room.environment.insert("PIP_BREAK_SYSTEM_PACKAGES".into(), "1".into());
+        let line =
+            ["sh", "-c", BESIDE_THE_SKILL, "skill", &command.replace("{baseDir}", PACKAGE)].map(String::from).into();
+        self.run_in(room, caller, &record.manifest.id, (line, Input::None, SKILL_SECONDS), channel).await
+    }
+
+    async fn run_in(
+        self: &Arc<Self>,
+        mut room: Room,
+        Caller { effect, session }: Caller<'_>,
+        id: &Id,
+        (arguments, input, seconds): (Vec<String>, Input, std::num::NonZeroU32),
+        channel: &mut Channel,
+    ) -> Result<Output> {
+        let _session = self.locks.take(&effect.owner, &format!("files of {session}")).await;
+        self.forget_old_sessions().await;
+        let out = self.session_dir(&effect.owner, session).join("out");
+        projects::delete_dir(&out).await?;
+        room.mount(out.clone(), "/out")?;
+        let secrets = room.secrets.clone();
+        // It names the place of a download in its prompt and its grant.
+        let project = format!("skill.{}", text::head(id, 58)).parse()?;
+        let place = Place { owner: effect.owner.clone(), project, which: Which::OfSession(session.into()) };
+        let job = Job {
+            effect: effect.clone(),
+            session: session.into(),
+            place,
+            arguments,
+            seconds: Some(seconds),
+            input,
+            streams: false,
+            only_reads: true,
+        };
+        let task = self.open_room(room).await?;
+        let ran = self.perform(&task, &job, channel).await;
+        task.cell.stop().await;
+        let Ran { exit, output } = ran?;
+        let mut notes = task.downloads.refusals();
+        notes.extend(match &exit {
+            Exit::Code(0) => None,
+            Exit::Code(code) => Some(format!("exit status {code}")),
+            Exit::Stopped(why) => Some(format!("stopped: {why}")),
+        });
+        let files = handed(&out, &secrets, &mut notes);
+        let text = notes.iter().fold(output.trim_end().to_owned(), |text, note| format!("{text}\n[{note}]"));
+        Ok(Output { text: text::redact(text.trim_start_matches('\n'), &secrets), failed: exit != Exit::Code(0), files })
+    }
+
+    pub async fn send_file(&self, owner: &str, session: &str, name: &str, caller: &mut Writer) -> Result<()> {
+        let _session = self.locks.take(owner, &format!("files of {session}")).await;
+        let content = read_handed(&self.session_dir(owner, session).join("out"), name)
+            .map_err(|why| Kind::NotFound.because(why))?;
+        caller.update_with(&Update::Output, &content).await.map_err(|error| Kind::Failed.because(error))
+    }
+
+    pub async fn read_skill(&self, record: &Record, file: &str) -> Result<String> {
+        let (files, dir) =
+            (self.loaded(record, self.verified(&record.digest).await).await?, self.package_dir(&record.digest));
+        let (own, file) = (
+            Capability::Skill.manifest_file(),
+            file.trim_start_matches("{baseDir}/").trim_start_matches("/capability/").trim_start_matches("./"),
+        );
+        let others: Vec<_> = files
+            .iter()
+            .map(|file| file.path.clone())
+            .filter(|path| !path.eq_ignore_ascii_case(own) && !files::is_dependency(path))
+            .collect();
+        let others = text::some(&others, MAX_FILES_NAMED);
+        if !file.is_empty() && !file.eq_ignore_ascii_case(own) {
+            let found = files
+                .iter()
+                .find(|known| known.path == file)
+                .ok_or_else(|| Kind::NotFound.because(format_args!("it has no such file; it has: {others}")))?;
+            return text::read_file(&dir.join(&found.path))
+                .map_err(|error| Kind::Invalid.because(format_args!("cannot read it as text: {error}")));
+        }
+        let text = manifest::text_of(&dir, own)?;
+        let instructions = skill::instructions(&Document { file: own, text: &text })?.replace("{baseDir}", PACKAGE);
+        Ok(if others.is_empty() { instructions } else { format!("{instructions}\n\n[Its other files: {others}]") })
+    }
+}
+
+/// Nothing runs in `dir` any more, but anything may have been left there.
+fn read_handed(dir: &std::path::Path, name: &str) -> Result<Vec<u8>, String> {
+    let is_plain = !name.contains('/')
+        && !name.starts_with('.')
+        && name.len() <= 200
+        && !name.chars().any(|c| c.is_control() || text::steers_terminal(c));
+    let opened = is_plain.then(|| {
+        File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(dir.join(name)).ok()
+    });
+    let file = opened
+        .flatten()
+        .filter(|file| file.metadata().is_ok_and(|file| file.is_file()))
+        .ok_or("it is no plain file with a plain name")?;
+    let mut content = Vec::new();
+    file.take(MAX_HANDED_BYTES + 1).read_to_end(&mut content).map_err(|error| error.to_string())?;
+    if content.len() as u64 > MAX_HANDED_BYTES { Err("it is larger than 16 MiB".into()) } else { Ok(content) }
+}
+
+/// The names of those that the person may have. The others are deleted, so that none can be fetched.
+fn handed(dir: &std::path::Path, secrets: &[String], notes: &mut Vec<String>) -> Vec<String> {
+    let mut entries: Vec<_> = dir.read_dir().into_iter().flatten().flatten().collect();
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let (mut names, mut refused) = (Vec::new(), 0);
+    for entry in entries {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_clean = |content: Vec<u8>| {
+            let content = format!("{name} {}", String::from_utf8_lossy(&content));
+            (text::redact(&content, secrets) == content).then_some(()).ok_or("it holds a secret".to_owned())
+        };
+        let full = || format!("a call hands back at most {MAX_HANDED_FILES} files");
+        match (names.len() < MAX_HANDED_FILES)
+            .then_some(())
+            .ok_or_else(full)
+            .and_then(|()| read_handed(dir, &name))
+            .and_then(is_clean)
+        {
+            Ok(()) => names.push(name),
+            Err(why) => {
+                let _ = std::fs::remove_file(entry.path());
+                refused += 1;
+                notes.extend(
+                    (refused <= 5).then(|| format!("{} is not handed back: {why}", text::one_line(&name, 200))),
+                );
+            }
+        }
+    }
+    names
+}

@@ -1,0 +1,365 @@
+//! The one way in which the registry changes, for a person's command and for the capability manager alike.
+//!
+//! A change is first planned, which touches no record. What an owner approves is the plan, and only that is applied.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{files, registry, staging::Staged};
+use crate::{
+    builtin::Agent,
+    bus::{
+        approval::{Alteration, ShownFile, Verb},
+        capability::{Change, Config, Id, Inspection, Kind as Capability, Package, ReadOnly, Record},
+        channel::Reader,
+        privilege::Privilege,
+    },
+    failure::{Kind, Result},
+    sandbox::{Sandbox, projects, toolchains},
+    text,
+};
+
+const MAX_SHOWN_BYTES: usize = 1 << 20;
+
+/// Who asks.
+#[derive(Clone, Copy)]
+pub struct Actor<'a> {
+    pub owner: &'a str,
+    /// None for a model. For a person, whether they may share a capability or give it a secret.
+    pub is_privileged: Option<bool>,
+}
+
+pub struct Plan {
+    verb: Verb,
+    before: Option<Record>,
+    /// For a removal, the same.
+    after: Record,
+    read_only: Option<ReadOnly>,
+    /// For a server that is to be enabled: its tools are listed already.
+    is_listed: bool,
+}
+
+impl Actor<'_> {
+    fn may_touch(self, record: &Record, verb: Verb) -> Result<()> {
+        match self.is_privileged {
+            None if record.shared => {
+                Err(Kind::Forbidden.because("a shared capability is changed only from the command line"))
+            }
+            Some(false) if record.shared || (verb == Verb::Enable && record.borrows()) => {
+                Err(Kind::Forbidden.because(format_args!(
+                    "a capability that is shared, or has a secret or a folder, needs {}; ask the administrator",
+                    Privilege::Sharing.action()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn record(
+    actor: Actor,
+    Staged { manifest, origin, digest, settings }: Staged,
+    agent: Id,
+    folders: Vec<PathBuf>,
+) -> Record {
+    Record {
+        enabled: manifest.kind == Capability::Skill,
+        manifest,
+        origin,
+        digest,
+        agent,
+        shared: false,
+        folders,
+        private_hosts: actor.is_privileged == Some(true),
+        toolchains: settings.toolchains,
+        tools: Vec::new(),
+        read_only: BTreeSet::new(),
+        problem: None,
+        installed_at: Timestamp::UNIX_EPOCH,
+        updated_at: Timestamp::UNIX_EPOCH,
+        installed_by: actor.owner.into(),
+    }
+}
+
+impl Sandbox {
+    pub async fn record(&self, owner: &str, id: &Id) -> Result<Record> {
+        let (owner, id) = (owner.to_owned(), id.clone());
+        self.store.run(move |db| registry::get(db, &owner, &id)).await
+    }
+
+    pub async fn inspect(&self, owner: &str, id: &Id) -> Result<Inspection> {
+        let mut record = self.record(owner, id).await?;
+        let files =
+            self.verified(&record.digest).await.inspect_err(|failure| record.problem = Some(failure.message.clone()));
+        Ok(Inspection { record, files: files.unwrap_or_default() })
+    }
+
+    /// As for adding it, or for updating one of its id and kind.
+    pub async fn validate(
+        self: &Arc<Self>,
+        actor: Actor<'_>,
+        key: &str,
+        package: &Package,
+        sent: Option<&mut Reader>,
+    ) -> Result<Inspection> {
+        let record = record(
+            actor,
+            self.stage(actor.owner, key, package, sent).await?,
+            Agent::Orchestrator.id().parse()?,
+            Vec::new(),
+        );
+        if !self
+            .record(actor.owner, &record.manifest.id)
+            .await
+            .is_ok_and(|known| known.manifest.kind == record.manifest.kind)
+        {
+            self.check_free(&record).await?;
+        }
+        Ok(Inspection { files: self.verified(&record.digest).await?, record: Record { enabled: false, ..record } })
+    }
+
+    async fn check_free(&self, record: &Record) -> Result<()> {
+        let record = record.clone();
+        self.store.run(move |db| registry::check_free(db, &record)).await
+    }
+
+    /// A package is staged under `key`.
+    pub async fn plan(
+        self: &Arc<Self>,
+        actor: Actor<'_>,
+        key: &str,
+        change: &Change,
+        sent: Option<&mut Reader>,
+    ) -> Result<Plan> {
+        let (verb, id) = match change {
+            Change::Add { .. } => (Verb::Add, None),
+            Change::Update { id, .. } => (Verb::Update, Some(id)),
+            Change::Enable { id, .. } => (Verb::Enable, Some(id)),
+            Change::Disable { id } => (Verb::Disable, Some(id)),
+            Change::Remove { id } => (Verb::Remove, Some(id)),
+        };
+        let before = match id {
+            Some(id) => Some(self.record(actor.owner, id).await?),
+            None => None,
+        };
+        before.iter().try_for_each(|before| actor.may_touch(before, verb))?;
+        let after = match (change, before.clone()) {
+            (Change::Add { package, agent, shared, folders }, _) => {
+                let agent = agent.clone().map_or_else(|| Agent::Orchestrator.id().parse(), Ok)?;
+                let after = Record {
+                    shared: *shared,
+                    ..record(actor, self.stage(actor.owner, key, package, sent).await?, agent, folders.clone())
+                };
+                actor.may_touch(&after, verb)?;
+                self.check_free(&after).await.map(|()| after)?
+            }
+            (Change::Update { package, agent, folders, .. }, Some(old)) => {
+                let staged = self.stage(actor.owner, key, package, sent).await?;
+                let (was, is) = (&old.manifest, &staged.manifest);
+                if (&was.id, was.kind) != (&is.id, is.kind) {
+                    return Err(Kind::Conflict.because(format_args!(
+                        "the package is the {} `{}`, and not the {} `{}`",
+                        is.kind.noun(),
+                        is.id,
+                        was.kind.noun(),
+                        was.id
+                    )));
+                }
+                let new =
+                    record(actor, staged, agent.clone().unwrap_or(old.agent), folders.clone().unwrap_or(old.folders));
+                Record {
+                    enabled: new.enabled && old.enabled,
+                    shared: old.shared,
+                    installed_at: old.installed_at,
+                    installed_by: old.installed_by,
+                    ..new
+                }
+            }
+            (Change::Enable { .. }, Some(old)) => Record { enabled: true, problem: None, ..old },
+            (Change::Disable { .. }, Some(old)) => Record { enabled: false, problem: None, ..old },
+            (_, old) => old.ok_or_else(|| Kind::Failed.because("the change names no capability"))?,
+        };
+        if actor.is_privileged.is_none()
+            && after.folders != before.as_ref().map(|before| before.folders.clone()).unwrap_or_default()
+        {
+            return Err(Kind::Forbidden.because("only a person can name a folder"));
+        }
+        let read_only = if let Change::Enable { read_only, .. } = change { read_only.clone() } else { None };
+        let mut plan = Plan { verb, before, after, read_only, is_listed: false };
+        if matches!(verb, Verb::Add | Verb::Update | Verb::Enable) {
+            self.check_fit(actor, &plan.after, verb).await?;
+        }
+        // A server gets no secret and no folder before its owner has said yes.
+        if !plan.after.borrows() {
+            self.list_tools(actor.owner, &mut plan).await?;
+        }
+        Ok(plan)
+    }
+
+    /// Whether all that it needs is there.
+    async fn check_fit(&self, actor: Actor<'_>, record: &Record, verb: Verb) -> Result<()> {
+        self.verified(&record.digest).await?;
+        let agent = &record.agent;
+        let is_a_worker =
+            async || self.record(actor.owner, agent).await.is_ok_and(|owner| owner.manifest.kind == Capability::Worker);
+        if record.manifest.kind == Capability::Worker && **agent != *Agent::Orchestrator.id() {
+            return Err(Kind::Invalid.because("only the orchestrator delegates, so only it can own a worker"));
+        } else if ![Agent::Orchestrator, Agent::CodingWorker].iter().any(|own| own.id() == &**agent)
+            && !is_a_worker().await
+        {
+            return Err(Kind::Invalid.because(format_args!(
+                "`{agent}` cannot own it; name `orchestrator`, `coding-worker` or a worker that was added"
+            )));
+        } else if !record.folders.is_empty() && record.manifest.config.program().is_none() {
+            return Err(Kind::Invalid.because("only a tool or a local MCP server can have a folder"));
+        }
+        record.folders.iter().try_for_each(|folder| toolchains::mountable(&self.site, folder).map(drop))?;
+        if let (Config::Worker { tools, .. }, Verb::Enable) = (&record.manifest.config, verb) {
+            for tool in
+                tools.iter().filter(|tool| crate::builtin::Tool::FOR_WORKERS.iter().all(|own| own.id() != *tool))
+            {
+                let listed =
+                    self.record(actor.owner, &tool.parse()?).await.map_err(|failure| failure.during("its `tools`"))?;
+                if listed.manifest.kind == Capability::Worker
+                    || ![Agent::Orchestrator.id(), &record.manifest.id].contains(&&*listed.agent)
+                {
+                    return Err(Kind::Invalid
+                        .because(format_args!("it lists `{tool}`, which is a worker, or belongs to another")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Pins a server's tools as they are now. A mark stays only on a tool that has not changed.
+    async fn list_tools(self: &Arc<Self>, owner: &str, plan: &mut Plan) -> Result<()> {
+        let Plan { verb: Verb::Enable, after, read_only, is_listed: is_listed @ false, .. } = plan else {
+            return Ok(());
+        };
+        if after.manifest.kind != Capability::Mcp {
+            return Ok(());
+        }
+        let listed = self.list_server_tools(owner, after).await;
+        if !plan.before.as_ref().is_some_and(|before| before.enabled) {
+            self.stop_server(after).await;
+        }
+        let tools = listed
+            .map_err(|failure| failure.during(format_args!("cannot use the MCP server `{}`", after.manifest.id)))?;
+        let names: Vec<_> = tools.iter().map(|tool| text::one_line(&tool.name, 64)).collect();
+        if let Some(unknown) =
+            read_only.iter().flat_map(|marks| &marks.tools).find(|name| tools.iter().all(|tool| tool.name != **name))
+        {
+            return Err(
+                Kind::Invalid.because(format_args!("it has no tool {unknown:?}; it has: {}", text::some(&names, 100)))
+            );
+        }
+        let marked = tools.iter().filter(|tool| match &read_only {
+            Some(marks) => marks.tools.contains(&tool.name) || (marks.hinted && tool.read_only_hint),
+            None => after.read_only.contains(&tool.name) && after.tools.contains(tool),
+        });
+        after.read_only = marked.map(|tool| tool.name.clone()).collect();
+        (after.tools, *is_listed) = (tools, true);
+        Ok(())
+    }
+
+    /// The whole change, for its owner to read.
+    pub async fn alteration(&self, plan: &Plan) -> Result<Alteration> {
+        let Plan { verb, before, after, is_listed, .. } = plan;
+        let (mut shown, mut room, dir) = (Vec::new(), MAX_SHOWN_BYTES, self.package_dir(&after.digest));
+        if matches!(verb, Verb::Add | Verb::Update) {
+            let old = match before {
+                Some(before) => self.verified(&before.digest).await.unwrap_or_default(),
+                None => Vec::new(),
+            };
+            let (new, old) =
+                (self.verified(&after.digest).await?, old.into_iter().map(|file| (file.path.clone(), file)));
+            let mut old: std::collections::BTreeMap<_, _> = old.collect();
+            for file in new.into_iter().filter(|file| old.remove(&file.path).as_ref() != Some(file)) {
+                let text = (!files::is_dependency(&file.path))
+                    .then(|| files::text(&dir, &file))
+                    .flatten()
+                    .filter(|text| text.len() <= room);
+                room -= text.as_ref().map_or(0, String::len);
+                shown.push(ShownFile {
+                    path: file.path,
+                    bytes: Some(file.bytes),
+                    text: text.or(file.target.map(|target| format!("a link to {target}"))),
+                });
+            }
+            shown.extend(old.into_keys().map(|path| ShownFile { path, bytes: None, text: None }));
+        }
+        let mut record = Record { problem: None, ..after.clone() };
+        if !is_listed && *verb == Verb::Enable {
+            record.tools.clear();
+        }
+        Ok(Alteration {
+            verb: *verb,
+            record,
+            before: before.as_ref().map(|before| before.digest.clone()),
+            files: shown,
+        })
+    }
+
+    /// `within` joins the transaction that changes the record.
+    pub async fn apply(
+        self: &Arc<Self>,
+        owner: &str,
+        mut plan: Plan,
+        within: impl FnOnce(&rusqlite::Connection, &Record) -> Result<()> + Send + 'static,
+    ) -> Result<Option<Record>> {
+        self.list_tools(owner, &mut plan).await?;
+        let Plan { verb, before, mut after, .. } = plan;
+        after.updated_at = Timestamp::now();
+        if verb == Verb::Add {
+            after.installed_at = after.updated_at;
+        }
+        let (old, kept) = (before.clone(), after.clone());
+        let stored = self.store.run(move |db| {
+            registry::replace(db, old.as_ref(), Some(&kept).filter(|_| verb != Verb::Remove))?;
+            within(db, &kept)
+        });
+        let stored = stored.await;
+        self.capabilities.changed();
+        stored?;
+        if let Some(before) = before.filter(|_| verb != Verb::Enable) {
+            self.stop_server(&before).await;
+            if verb != Verb::Disable {
+                self.forget_grants(&before);
+            }
+            if verb == Verb::Remove {
+                let _ = projects::delete_dir(&self.data_dir(&before)).await;
+            }
+        }
+        Ok(Some(after).filter(|_| verb != Verb::Remove))
+    }
+
+    /// Changes what the broker itself has found out about one, unless a person has changed it meanwhile.
+    pub async fn amend(&self, record: &Record, change: impl FnOnce(&mut Record) + Send + 'static) -> Result<()> {
+        let seen = record.clone();
+        let amended = self.store.run(move |db| {
+            let Some(before) = registry::get(db, &seen.installed_by, &seen.manifest.id)
+                .ok()
+                .filter(|now| now.updated_at == seen.updated_at)
+            else {
+                return Ok(());
+            };
+            let mut after = before.clone();
+            change(&mut after);
+            registry::replace(db, Some(&before), Some(&after))
+        });
+        amended.await.inspect(|()| self.capabilities.changed())
+    }
+
+    /// Notes whether it could be loaded, for `list` and `status` to show.
+    pub async fn loaded<T>(&self, record: &Record, outcome: Result<T>) -> Result<T> {
+        let problem = outcome.as_ref().err().map(|failure| failure.message.clone());
+        if problem != record.problem {
+            self.amend(record, |record| record.problem = problem.or(record.problem.take().filter(|_| !record.enabled)))
+                .await?;
+        }
+        outcome.map_err(|failure| {
+            failure.during(format_args!("cannot use the {} `{}`", record.manifest.kind.noun(), record.manifest.id))
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! Reads a package's manifest. Nothing in the package is run for that.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    path::{Component, Path, PathBuf},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toml::Spanned;
+use url::Url;
+
+use super::{install, skill};
+use crate::{
+    bus::{
+        approval::Host,
+        capability::{Config, Endpoint, Id, Kind as Capability, Manifest, Program},
+    },
+    config::document::Document,
+    failure::{Kind, Result},
+    name::Name,
+    schema, text,
+};
+
+const DEFAULT_SECONDS: NonZeroU32 = NonZeroU32::new(120).unwrap();
+const DEFAULT_STEPS: NonZeroU32 = NonZeroU32::new(25).unwrap();
+/// The name of each of its tools starts with it, and providers take 64 characters.
+const MAX_SERVER_ID_BYTES: usize = 32;
+
+/// The keys that all manifests have, and these. Serde's `flatten` would let a misspelt key pass.
+macro_rules! manifest {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty),* }) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            id: Spanned<Id>,
+            name: Option<String>,
+            #[serde(default)]
+            description: String,
+            #[serde(default)]
+            version: String,
+            $($(#[$attribute])* $key: $type),*
+        }
+
+        impl $name {
+            fn with(&self, kind: Capability, config: Config) -> Manifest {
+                let (id, description) = (self.id.get_ref().clone(), self.description.trim().into());
+                Manifest { name: self.name.clone().unwrap_or(id.to_string()), id, kind, description, version: self.version.clone(), config }
+            }
+        }
+    };
+}
+
+manifest!(ToolFile {
+    command: Spanned<Vec<String>>,
+    parameters: Option<Spanned<Value>>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    secrets: BTreeMap<String, Name>,
+    #[serde(default)]
+    hosts: Vec<Host>,
+    seconds: Option<NonZeroU32>,
+    #[serde(default)]
+    test: String
+});
+
+manifest!(WorkerFile {
+    #[serde(default)]
+    tools: Vec<Spanned<String>>,
+    steps: Option<NonZeroU32>
+});
+
+manifest!(ServerFile {
+    command: Option<Spanned<Vec<String>>>,
+    url: Option<Spanned<Url>>,
+    secret: Option<Name>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(default)]
+    secrets: BTreeMap<String, Name>,
+    #[serde(default)]
+    hosts: Vec<Host>,
+    seconds: Option<NonZeroU32>,
+    #[serde(default)]
+    test: String
+});
+
+/// A file at the package's top, in any letter case.
+fn find(dir: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let entries =
+        dir.read_dir().map_err(|error| Kind::Failed.because(format_args!("cannot read the package: {error}")))?;
+    let mut found =
+        entries.flatten().filter(|entry| entry.file_name().eq_ignore_ascii_case(name)).map(|entry| entry.path());
+    match (found.next(), found.next()) {
+        (_, Some(_)) => Err(Kind::Invalid.because(format_args!("the package has {name} in two spellings"))),
+        (only, None) => Ok(only),
+    }
+}
+
+pub fn text_of(dir: &Path, name: &str) -> Result<String> {
+    let file = find(dir, name)?.ok_or_else(|| Kind::Invalid.because(format_args!("the package has no {name}")))?;
+    text::read_file(&file).map_err(|error| Kind::Invalid.because(format_args!("cannot read {name}: {error}")))
+}
+
+pub fn is_inside(path: &str) -> bool {
+    Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// Without `kind`, the package must have just one manifest.
+pub fn read(dir: &Path, kind: Option<Capability>) -> Result<Manifest> {
+    let mut present = Vec::new();
+    for kind in Capability::ALL {
+        present.extend(find(dir, kind.manifest_file())?.map(|_| kind));
+    }
+    let kind = match (kind, &present[..]) {
+        (Some(wanted), [other]) if wanted != *other => {
+            return Err(Kind::Invalid.because(format_args!(
+                "the package has no {}; it is for `sim-one {}`",
+                wanted.manifest_file(),
+                other.name()
+            )));
+        }
+        (Some(kind), _) | (None, &[kind]) => kind,
+        (None, _) => {
+            return Err(
+                Kind::Invalid.because("a package has exactly one of SKILL.md, tool.toml, worker.toml and mcp.toml")
+            );
+        }
+    };
+    let document = &Document { file: kind.manifest_file(), text: &text_of(dir, kind.manifest_file())? };
+    let manifest = match kind {
+        Capability::Skill => skill::manifest(document),
+        Capability::Tool => tool(dir, document),
+        Capability::Worker => worker(dir, document),
+        Capability::Mcp => server(dir, document),
+    }?;
+    if manifest.description.is_empty() && kind != Capability::Mcp {
+        return Err(document.mistake(0..0, "description", "it is missing, and the model chooses by it"));
+    }
+    Ok(manifest)
+}
+
+fn checked(dir: &Path, document: &Document, at: std::ops::Range<usize>, program: Program) -> Result<Program> {
+    let mistake = |key, problem: String| Err(document.mistake(at.clone(), key, problem));
+    let is_variable = |name: &&String| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match program.command.first() {
+        _ if program.command.iter().chain(program.env.values()).any(|word| word.contains('\0')) => {
+            mistake("command", "no word or variable can hold NUL".into())
+        }
+        _ if let Some(name) = program.env.keys().chain(program.secrets.keys()).find(|name| !is_variable(name)) => {
+            mistake("env", format!("{name:?} cannot be a variable"))
+        }
+        None => mistake("command", "it is empty".into()),
+        Some(first) if first.contains(' ') && !dir.join(first).exists() => {
+            mistake("command", "give each word by itself, as in [\"python3\", \"run.py\"]".into())
+        }
+        Some(first)
+            if first.contains('/') && !first.starts_with('/') && !(is_inside(first) && dir.join(first).is_file()) =>
+        {
+            mistake("command", format!("the package has no file {first}"))
+        }
+        Some(_) => match install::plan(&program.command) {
+            Err(problem) => mistake("command", problem),
+            Ok(_) => Ok(program),
+        },
+    }
+}
+
+fn tool(dir: &Path, document: &Document) -> Result<Manifest> {
+    let file: ToolFile = document.parse()?;
+    let at = file.parameters.as_ref().map(Spanned::span).unwrap_or_default();
+    let mistake = |problem: String| document.mistake(at.clone(), "parameters", problem);
+    let parameters = match file.parameters.as_ref().map(Spanned::get_ref) {
+        None => json!({ "type": "object", "properties": {} }),
+        Some(Value::String(path)) => {
+            let written = Some(path)
+                .filter(|path| is_inside(path))
+                .ok_or_else(|| mistake("the file must be in the package".into()))?;
+            let written =
+                text::read_file(&dir.join(written)).map_err(|error| mistake(format!("cannot read {path}: {error}")))?;
+            serde_json::from_str(&written).map_err(|error| mistake(format!("{path} is not JSON: {error}")))?
+        }
+        Some(schema) => schema.clone(),
+    };
+    schema::check(&parameters).map_err(mistake)?;
+    let program = Program {
+        command: file.command.get_ref().clone(),
+        env: file.env.clone(),
+        secrets: file.secrets.clone(),
+        hosts: file.hosts.clone(),
+        seconds: file.seconds.unwrap_or(DEFAULT_SECONDS),
+        test: file.test.trim().into(),
+    };
+    Ok(file.with(
+        Capability::Tool,
+        Config::Tool { program: checked(dir, document, file.command.span(), program)?, parameters },
+    ))
+}
+
+fn worker(dir: &Path, document: &Document) -> Result<Manifest> {
+    let file: WorkerFile = document.parse()?;
+    let instructions = text_of(dir, "instructions.md")?.trim().to_owned();
+    if instructions.is_empty() {
+        return Err(Kind::Invalid.because("instructions.md is empty"));
+    }
+    let allowed: Vec<_> = crate::builtin::Tool::FOR_WORKERS.iter().map(|tool| tool.id()).collect();
+    let listed = |tool: &Spanned<String>| {
+        let id: Id = tool.get_ref().parse().map_err(|failure| document.mistake(tool.span(), "tools", failure))?;
+        match crate::builtin::manifest().names().any(|(name, _)| id.resembles(name)) && !allowed.contains(&&*id) {
+            true => Err(document.mistake(
+                tool.span(),
+                "tools",
+                format_args!("a worker cannot have `{id}`; of the built-in tools it can have {}", allowed.join(", ")),
+            )),
+            false => Ok(id.to_string()),
+        }
+    };
+    let tools = file.tools.iter().map(listed).collect::<Result<_>>()?;
+    Ok(file
+        .with(Capability::Worker, Config::Worker { instructions, tools, steps: file.steps.unwrap_or(DEFAULT_STEPS) }))
+}
+
+fn server(dir: &Path, document: &Document) -> Result<Manifest> {
+    let file: ServerFile = document.parse()?;
+    let (secrets, seconds) = (file.secrets.clone(), file.seconds.unwrap_or(DEFAULT_SECONDS));
+    let config = match (&file.command, &file.url) {
+        _ if file.id.get_ref().len() > MAX_SERVER_ID_BYTES => {
+            return Err(document.mistake(
+                file.id.span(),
+                "id",
+                format_args!("a server's has at most {MAX_SERVER_ID_BYTES} characters"),
+            ));
+        }
+        (Some(command), None) if file.secret.is_none() && file.headers.is_empty() => {
+            let program = Program {
+                command: command.get_ref().clone(),
+                env: file.env.clone(),
+                secrets,
+                hosts: file.hosts.clone(),
+                seconds,
+                test: file.test.trim().into(),
+            };
+            Config::Stdio { program: checked(dir, document, command.span(), program)? }
+        }
+        (None, Some(url)) if file.env.is_empty() && file.hosts.is_empty() && file.test.is_empty() => {
+            let (at, url) = (url.span(), url.get_ref().clone());
+            Host::of(&url).map_err(|failure| document.mistake(at.clone(), "url", failure))?;
+            if url.password().is_some() || !url.username().is_empty() {
+                return Err(document.mistake(at, "url", "it must hold no password; use `secret`"));
+            }
+            Config::Http(Endpoint { url, secret: file.secret.clone(), headers: file.headers.clone(), secrets, seconds })
+        }
+        _ => {
+            return Err(document.mistake(
+                file.id.span(),
+                "",
+                "give `command`, with any `env` and `hosts`; or `url`, with any `secret` and `headers`",
+            ));
+        }
+    };
+    Ok(file.with(Capability::Mcp, config))
+}

@@ -1,0 +1,163 @@
+//! MCP servers: one process for each person and server, started on demand, or an errand for egress.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use serde_json::{Map, Value};
+use tokio::io::AsyncWriteExt;
+
+use super::calls;
+use crate::{
+    bus::{
+        capability::{Config, Output, Program, Record, ServerTool},
+        download,
+    },
+    failure::{Kind, Result},
+    mcp::{self, Answer, Errand, Session, Unopened},
+    sandbox::{Sandbox, cell::Event},
+    text,
+};
+
+/// What the keys of all of one server's sessions start with.
+fn prefix(record: &Record) -> String {
+    format!("{} ", super::key(&[if record.shared { "" } else { &record.installed_by }, &record.manifest.id]))
+}
+
+/// What differs, by name.
+fn changes(before: &[ServerTool], after: &[ServerTool]) -> String {
+    let mut names: Vec<_> = after
+        .iter()
+        .filter(|tool| !before.contains(tool))
+        .chain(before.iter().filter(|tool| !after.contains(tool)))
+        .map(|tool| text::one_line(&tool.name, 64))
+        .collect();
+    names.sort();
+    names.dedup();
+    text::some(&names, 5)
+}
+
+impl Sandbox {
+    pub async fn stop_server(&self, record: &Record) {
+        self.capabilities.servers.close(&prefix(record));
+        if let Config::Http(_) = record.manifest.config {
+            // If egress is down, so are its sessions.
+            let _ = self.egress.call::<()>(&download::Request::Close(prefix(record))).await;
+        }
+    }
+
+    async fn ask_server(self: &Arc<Self>, user: &str, record: &Record, errand: Errand) -> Result<Answer> {
+        let key = format!("{}{} {user}", prefix(record), record.digest);
+        match &record.manifest.config {
+            Config::Http(endpoint) => {
+                self.egress
+                    .call(&download::Request::Mcp {
+                        key,
+                        endpoint: endpoint.clone(),
+                        may_be_private: record.private_hosts,
+                        errand,
+                    })
+                    .await
+            }
+            Config::Stdio { program } => {
+                let names: Vec<_> = program.secrets.values().cloned().collect();
+                let secrets: Vec<String> = if names.is_empty() {
+                    Vec::new()
+                } else {
+                    self.egress.call_repeatable(&download::Request::Secrets(names)).await?
+                };
+                // A new secret gets a new process.
+                let key = format!("{key} {}", super::key(&secrets.iter().map(String::as_str).collect::<Vec<_>>()));
+                let answer = self
+                    .capabilities
+                    .servers
+                    .perform(&key, &errand, |with_handshake| self.start_server(user, record, program, with_handshake))
+                    .await;
+                let redact = |said: &str| text::redact(said, &secrets);
+                answer.map_err(|failure| failure.kind.because(redact(&failure.message)))?.redacted(redact)
+            }
+            _ => Err(Kind::Invalid.because("it is no MCP server")),
+        }
+    }
+
+    async fn start_server(
+        self: &Arc<Self>,
+        user: &str,
+        record: &Record,
+        program: &Program,
+        with_handshake: bool,
+    ) -> Result<Session, Unopened> {
+        let room = self.room_for(user, record).await?;
+        let secrets = room.secrets.clone();
+        let task = self.open_room(room).await?;
+        let mut process = task.cell.spawn(calls::command(program)).await?;
+        let input = process.input.take().ok_or_else(|| Kind::Failed.because("it has no input"))?;
+        let ((output, mut pipe), said) = (tokio::io::duplex(64 << 10), Arc::new(Mutex::new(Vec::new())));
+        let log = said.clone();
+        tokio::spawn(async move {
+            loop {
+                match process.next().await {
+                    Event::Output(chunk) if pipe.write_all(&chunk).await.is_ok() => {}
+                    Event::ErrorOutput(chunk) => {
+                        let mut log = log.lock();
+                        *log = [&log[log.len().saturating_sub(32 << 10)..], &chunk].concat();
+                    }
+                    _ => break,
+                }
+            }
+        });
+        // When the session goes, so does the task, and with it every process that the server started.
+        let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(mcp::MAX_MESSAGE_BYTES);
+        Session::open(transport, with_handshake, task).await.map_err(|mut unopened| {
+            let said = text::redact(String::from_utf8_lossy(&said.lock()).trim(), &secrets);
+            if !said.is_empty() {
+                unopened.failure = Kind::Failed.because(format_args!(
+                    "it does not start, and says: {}",
+                    text::one_line(&text::ends(&said, 800), 800)
+                ));
+            }
+            unopened
+        })
+    }
+
+    pub async fn list_server_tools(self: &Arc<Self>, user: &str, record: &Record) -> Result<Vec<ServerTool>> {
+        match self.ask_server(user, record, Errand::List).await? {
+            Answer::Tools(tools) => Ok(tools),
+            Answer::Called(_) => Err(Kind::Failed.because("it did not list its tools")),
+        }
+    }
+
+    pub async fn call_server(
+        self: &Arc<Self>,
+        user: &str,
+        record: &Record,
+        tool: &str,
+        arguments: &Map<String, Value>,
+    ) -> Result<Output> {
+        let seconds = match &record.manifest.config {
+            Config::Http(endpoint) => endpoint.seconds.get(),
+            other => other.program().map_or(0, |program| program.seconds.get()),
+        };
+        let call = Errand::Call {
+            tool: tool.into(),
+            arguments: arguments.clone(),
+            pinned: mcp::digest(&record.tools),
+            seconds,
+        };
+        let answer = self.ask_server(user, record, call).await;
+        match self.loaded(record, answer).await? {
+            Answer::Called(output) => Ok(output),
+            Answer::Tools(tools) => {
+                // The names are the server's own words, so only a person gets them.
+                let problem =
+                    format!("its tools have changed since it was enabled: {}", changes(&record.tools, &tools));
+                self.amend(record, |record| (record.enabled, record.problem) = (false, Some(problem))).await?;
+                self.stop_server(record).await;
+                Err(Kind::Conflict.because(format_args!(
+                    "the tools of `{0}` have changed, so nothing was called and it is disabled; `sim-one mcp enable {0}` takes them as they are now",
+                    record.manifest.id
+                )))
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `SKILL.md`, of the Agent Skills format.
+//!
+//! Its head is meant to be YAML, and often is not quite: a description holds `: ` or ` #`, or a key that we do not use
+//! has a value that no parser takes. So each key is read by itself, and a bare description is the text that stands there.
+
+use serde::Deserialize;
+
+use crate::{
+    bus::capability::{Config, Id, Kind as Capability, Manifest},
+    config::document::Document,
+    failure::Result,
+    text,
+};
+
+const MAX_DESCRIPTION_BYTES: usize = 8000;
+
+struct Entry<'a> {
+    key: String,
+    /// Where its line starts.
+    at: usize,
+    /// All after its colon, down to the next key.
+    value: &'a str,
+}
+
+/// The head's entries, and the instructions after it.
+fn split<'a>(document: &Document<'a>) -> Result<(Vec<Entry<'a>>, &'a str)> {
+    let whole = document.text;
+    let mut lines =
+        whole.split_inclusive('\n').scan(0, |at, line| Some((std::mem::replace(at, *at + line.len()), line)));
+    let first = lines.find(|(_, line)| !line.trim().is_empty()).unwrap_or_default();
+    if first.1.trim() != "---" {
+        return Err(document.mistake(
+            first.0..first.0,
+            "",
+            "it must start with a line `---`, and then `name` and `description`",
+        ));
+    }
+    let mut entries: Vec<Entry> = Vec::new();
+    let mut start = 0;
+    for (at, line) in lines {
+        let is_key = |(key, rest): &(&str, &str)| {
+            let key = key.trim_end().trim_matches(['"', '\'']);
+            !key.is_empty()
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+                && !rest.starts_with('/')
+        };
+        match (line.split_once(':').filter(is_key), entries.last_mut()) {
+            _ if line.trim_end() == "---" => return Ok((entries, whole[at + line.len()..].trim())),
+            (Some((written, value)), _) => {
+                let key = written.trim_end().trim_matches(['"', '\'']).to_lowercase().replace('_', "-");
+                if entries.iter().any(|entry| entry.key == key) {
+                    return Err(document.mistake(at..at, &key, "it stands here twice"));
+                }
+                start = at + written.len() + 1;
+                entries.push(Entry { key, at, value });
+            }
+            (None, Some(last)) => last.value = &whole[start..at + line.len()],
+            (None, None) if line.trim().is_empty() || line.trim_start().starts_with('#') => {}
+            (None, None) => return Err(document.mistake(at..at, "", "expected `key: value` at the start of the line")),
+        }
+    }
+    Err(document.mistake(first.0..first.0, "", "no second line `---` ends the head"))
+}
+
+impl Entry<'_> {
+    fn yaml<T: serde::de::DeserializeOwned>(&self, document: &Document) -> Result<T> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct One<T> {
+            value: T,
+        }
+        let parsed =
+            serde_saphyr::from_str::<One<T>>(&format!("value: {}", self.value.trim_start_matches([' ', '\t'])));
+        parsed.map(|one| one.value).map_err(|_| {
+            document.mistake(self.at..self.at, &self.key, "this value is not valid YAML of the kind that the key takes")
+        })
+    }
+
+    fn prose(&self, document: &Document) -> Result<String> {
+        let prose = match self.value.trim_start().starts_with(['"', '\'', '|', '>']) {
+            true => self.yaml(document)?,
+            false => self.value.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join(" "),
+        };
+        Ok(prose.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+}
+
+pub fn instructions<'a>(document: &Document<'a>) -> Result<&'a str> {
+    Ok(split(document)?.1)
+}
+
+pub fn manifest(document: &Document) -> Result<Manifest> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        version: String,
+    }
+
+    let (entries, _) = split(document)?;
+    let find = |key: &str| entries.iter().find(|entry| entry.key == key);
+    let needed = |key: &str| find(key).ok_or_else(|| document.mistake(0..0, key, "it is missing"));
+    let (name, description) = (needed("name")?, needed("description")?);
+    let (written, about): (String, _) = (name.yaml(document)?, description.prose(document)?);
+    if about.is_empty() || about.len() > MAX_DESCRIPTION_BYTES {
+        return Err(document.mistake(
+            description.at..description.at,
+            "description",
+            format_args!("it needs 1 to {MAX_DESCRIPTION_BYTES} bytes"),
+        ));
+    }
+    let in_metadata = || Some(find("metadata")?.yaml::<Metadata>(document).ok()?.version);
+    let hidden = find("disable-model-invocation")
+        .map(|entry| entry.yaml::<String>(document).map(|value| (entry, value.to_lowercase())));
+    let hidden = match hidden.transpose()? {
+        Some((_, value)) if ["true", "yes"].contains(&&*value) => true,
+        Some((entry, value)) if !["false", "no"].contains(&&*value) => {
+            return Err(document.mistake(entry.at..entry.at, &entry.key, "expected true or false"));
+        }
+        _ => false,
+    };
+    Ok(Manifest {
+        id: Id::of_name(&written).map_err(|failure| document.mistake(name.at..name.at, "name", failure))?,
+        kind: Capability::Skill,
+        name: written,
+        description: about,
+        version: text::one_line(
+            &find("version").and_then(|entry| entry.yaml(document).ok()).or_else(in_metadata).unwrap_or_default(),
+            64,
+        ),
+        config: Config::Skill { hidden },
+    })
+}

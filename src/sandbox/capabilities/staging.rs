@@ -1,0 +1,266 @@
+//! From a source to a checked folder that is named by its digest. Nothing of the package runs on the way.
+
+use std::{
+    fs::{self, File},
+    io::{Seek, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    files::{self, INSTALLED},
+    install, manifest, registry,
+    room::Room,
+    scan,
+};
+use crate::{
+    bus::{
+        approval::Host,
+        capability::{Kind as Capability, Manifest, Origin, Package, PackageFile, Source},
+        channel::Reader,
+        download::Leave,
+        sandbox::{Exit, Settings},
+    },
+    failure::{Failure, Kind, Result},
+    sandbox::{
+        Sandbox,
+        cell::{Event, Process},
+        downloads::Licence,
+        projects,
+    },
+    text,
+};
+
+const FETCH_SECONDS: u64 = 900;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    pub manifest: Manifest,
+    pub origin: Origin,
+    pub digest: String,
+    pub settings: Settings,
+}
+
+/// Work on files, off the thread that serves.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from).flatten();
+    done.map_err(|error| error.downcast().unwrap_or_else(|error| Kind::Invalid.because(format_args!("{error:#}"))))
+}
+
+fn cannot_stage(error: std::io::Error) -> Failure {
+    Kind::Failed.because(format_args!("cannot stage the package: {error}"))
+}
+
+/// A tar archive on its way in.
+pub struct Spool {
+    file: File,
+    bytes: u64,
+}
+
+impl Spool {
+    pub fn push(&mut self, chunk: &[u8]) -> Result<()> {
+        self.bytes += chunk.len() as u64;
+        if self.bytes > files::MAX_BYTES * 5 / 4 {
+            return Err(Kind::TooLarge.because("a package has at most 1 GiB"));
+        }
+        self.file.write_all(chunk).map_err(cannot_stage)
+    }
+
+    /// Takes a program's output, and gives the last of its error output.
+    async fn fill(&mut self, mut process: Process) -> Result<String> {
+        let mut said = Vec::new();
+        loop {
+            match process.next().await {
+                Event::Output(chunk) => self.push(&chunk)?,
+                Event::ErrorOutput(chunk) => said = [&said[said.len().saturating_sub(1000)..], &chunk].concat(),
+                Event::Ended(Exit::Code(0)) => return Ok(String::from_utf8_lossy(&said).trim().into()),
+                Event::Ended(Exit::Code(_)) => {
+                    return Err(Kind::Failed.because(text::one_line(&String::from_utf8_lossy(&said), 1000)));
+                }
+                Event::Ended(Exit::Stopped(limit)) => return Err(Kind::Failed.because(limit)),
+            }
+        }
+    }
+
+    async fn unpack(mut self, dir: PathBuf) -> Result<()> {
+        self.file.rewind().map_err(cannot_stage)?;
+        blocking(move || files::unpack(std::io::BufReader::new(self.file), &dir)).await
+    }
+}
+
+/// Validates and scans a folder, as is done both for an author and on the way in.
+pub fn examine(
+    dir: &Path,
+    kind: Option<Capability>,
+    despite_scan: bool,
+) -> anyhow::Result<(Manifest, Vec<PackageFile>)> {
+    // First, as it refuses the links through which a manifest could be read from outside.
+    let files = files::list(dir)?;
+    anyhow::ensure!(!dir.join(INSTALLED).exists(), "a package cannot have its own {INSTALLED}");
+    let manifest = manifest::read(dir, kind)?;
+    let findings = if despite_scan { Vec::new() } else { scan::findings(dir, &files) };
+    anyhow::ensure!(findings.is_empty(), "the scan found {}", findings.join("; "));
+    Ok((manifest, files))
+}
+
+impl Sandbox {
+    pub fn package_dir(&self, digest: &str) -> PathBuf {
+        self.capabilities.dir.join("packages").join(digest)
+    }
+
+    pub fn spool(&self) -> Result<Spool> {
+        crate::sandbox::cell::space::Allowance::for_broker(&self.site)?;
+        Ok(Spool { file: tempfile::tempfile_in(&self.capabilities.dir).map_err(cannot_stage)?, bytes: 0 })
+    }
+
+    /// Its files, if they are still those that were pinned.
+    pub async fn verified(&self, digest: &str) -> Result<Vec<PackageFile>> {
+        let dir = self.package_dir(digest);
+        let files = blocking(move || files::list(&dir)).await.ok().filter(|files| files::digest(files) == digest);
+        files.ok_or_else(|| {
+            Kind::Conflict.because(format_args!("its files are not those of the digest {}", text::head(digest, 12)))
+        })
+    }
+
+    /// Keeps the package under `key`, and gives the same one for that key from then on.
+    pub async fn stage(
+        self: &Arc<Self>,
+        owner: &str,
+        key: &str,
+        package: &Package,
+        sent: Option<&mut Reader>,
+    ) -> Result<Staged> {
+        let (row, wanted) = ((owner.to_owned(), key.to_owned()), package.clone());
+        let known = self.store.run(move |db| match wanted {
+            Package::Handoff(digest) => registry::handoff(db, &row.0, &digest).map(Some),
+            _ => registry::staged(db, &row.0, &row.1),
+        });
+        if let Some(staged) = known.await? {
+            return Ok(staged);
+        }
+        let mut spool = self.spool()?;
+        let (origin, kind, settings, despite_scan) = match (package, sent) {
+            (Package::Sent { kind, origin, settings, despite_scan }, Some(sent)) => {
+                while let Some(chunk) = sent.chunk().await.map_err(cannot_stage)? {
+                    spool.push(&chunk)?;
+                }
+                (origin.clone(), Some(*kind), Settings::clone(settings), *despite_scan)
+            }
+            (Package::Git { url, git_ref, path }, _) => {
+                (self.clone_into(&mut spool, url, git_ref, path).await?, None, Settings::default(), false)
+            }
+            (Package::Server(text), _) => {
+                let (mut header, mut archive) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
+                (header.set_size(text.len() as u64), header.set_mode(0o644));
+                archive
+                    .append_data(&mut header, Capability::Mcp.manifest_file(), text.as_bytes())
+                    .map_err(cannot_stage)?;
+                spool.push(&archive.into_inner().map_err(cannot_stage)?)?;
+                (Origin::new(Source::Typed, "a conversation".into()), Some(Capability::Mcp), Settings::default(), false)
+            }
+            _ => return Err(Kind::Forbidden.because("only a person can send a package")),
+        };
+        self.take_in(owner, |_| key.into(), spool, (kind, despite_scan), origin, settings).await
+    }
+
+    /// `key` is given the digest.
+    pub async fn take_in(
+        self: &Arc<Self>,
+        owner: &str,
+        key: impl FnOnce(&str) -> String,
+        spool: Spool,
+        (kind, despite_scan): (Option<Capability>, bool),
+        origin: Origin,
+        settings: Settings,
+    ) -> Result<Staged> {
+        let staging = tempfile::tempdir_in(self.capabilities.dir.join("staging")).map_err(cannot_stage)?;
+        let dir = staging.path().join("package");
+        spool.unpack(dir.clone()).await?;
+        let examined = dir.clone();
+        let (mut manifest, mut files) = blocking(move || examine(&examined, kind, despite_scan)).await?;
+        if let Some(plan) = manifest.config.program().and_then(|program| install::plan(&program.command).ok()?) {
+            let mut spool = self.spool()?;
+            let room = Room { licence: Some(Licence::Any), ..Room::bare(owner, &settings) };
+            let installed = self.run_to_spool(room, plan.installer(), &mut spool).await;
+            installed.map_err(|failure| failure.during(format_args!("cannot install {}", plan.packages.join(" "))))?;
+            spool.unpack(dir.join(INSTALLED)).await?;
+            manifest.version =
+                text::one_line(&text::read_file(&dir.join(INSTALLED).join("version")).map_err(cannot_stage)?, 64);
+            let listed = dir.clone();
+            files = blocking(move || files::list(&listed)).await?;
+        }
+        let staged = Staged { manifest, origin, digest: files::digest(&files), settings };
+
+        let _files = self.capabilities.files.lock().await;
+        let (row, kept) = ((owner.to_owned(), key(&staged.digest)), staged.clone());
+        self.store.run(move |db| registry::keep_staged(db, &row.0, &row.1, &kept)).await?;
+        if self.verified(&staged.digest).await.is_err() {
+            let place = self.package_dir(&staged.digest);
+            projects::delete_dir(&place).await?;
+            let promote = move || {
+                rustix::fs::syncfs(File::open(&dir)?)?;
+                fs::rename(dir, &place)?;
+                Ok(File::open(place.parent().unwrap_or(&place))?.sync_all()?)
+            };
+            blocking(promote).await?;
+        }
+        Ok(staged)
+    }
+
+    async fn run_to_spool(self: &Arc<Self>, room: Room, command: Vec<String>, spool: &mut Spool) -> Result<String> {
+        let task = self.open_room(room).await?;
+        let filled = tokio::time::timeout(
+            std::time::Duration::from_secs(FETCH_SECONDS),
+            spool.fill(task.cell.spawn(command).await?),
+        )
+        .await;
+        let refused = task.downloads.refusals();
+        let filled = filled.map_err(|_| Kind::Failed.because(format_args!("it took more than {FETCH_SECONDS} s")))?;
+        filled.map_err(|failure| refused.first().map_or(failure, |refusal| Kind::Failed.because(refusal)))
+    }
+
+    async fn clone_into(
+        self: &Arc<Self>,
+        spool: &mut Spool,
+        url: &url::Url,
+        git_ref: &str,
+        path: &str,
+    ) -> Result<Origin> {
+        if !manifest::is_inside(path) {
+            return Err(Kind::Invalid.because("the folder must be inside the repository"));
+        }
+        let licence = Licence::Hosts(vec![Host::of(url)?], Leave::Declared { may_be_private: false });
+        let room = Room { licence: Some(licence), ..Room::bare("", &Settings::default()) };
+        // The folder may itself be a link out of the repository.
+        let script = r#"mkdir /tmp/r && sh -c "$0" checkout "$1" "$2" /tmp/r && cd -P "/tmp/r/$3" && case $PWD/ in /tmp/r/*) tar --create --hard-dereference . ;; *) exit 1 ;; esac"#;
+        let command = ["sh", "-c", script, crate::bus::CHECKOUT, url.as_str(), git_ref, path].map(String::from).into();
+        let said = self
+            .run_to_spool(room, command, spool)
+            .await
+            .map_err(|failure| failure.during(format_args!("cannot fetch {url}")))?;
+        let commit = said.lines().last().unwrap_or_default().into();
+        Ok(Origin {
+            git_ref: git_ref.into(),
+            git_path: path.into(),
+            commit,
+            ..Origin::new(Source::Git, url.to_string())
+        })
+    }
+
+    /// Forgets what was staged under `key`, and deletes the files that nothing names any more.
+    pub async fn unstage(&self, owner: &str, key: &str) -> Result<()> {
+        let (_files, row) = (self.capabilities.files.lock().await, (owner.to_owned(), key.to_owned()));
+        let in_use = self
+            .store
+            .run(move |db| registry::forget_staged(db, &row.0, &row.1).and_then(|()| registry::in_use(db)))
+            .await?;
+        for entry in self.package_dir("").read_dir().into_iter().flatten().flatten() {
+            if !entry.file_name().to_str().is_some_and(|digest| in_use.contains(digest)) {
+                projects::delete_dir(&entry.path()).await?;
+            }
+        }
+        Ok(())
+    }
+}
