@@ -6,5 +6,8 @@
     <method name="OpenChannel">
       <arg type="h" direction="out"/>
     </method>
+    <method name="OpenCapabilities">
+      <arg type="h" direction="out"/>
+    </method>
   </interface>
 </node>

@@ -32,12 +32,14 @@ struct Request {
     tools: Vec<IgnoredAny>,
 }
 
-/// In a coding task it delegates, and then answers the question without a change.
+/// In a coding task it delegates, answers the question without a change, and accepts that answer.
 fn coding_call(body: &[u8], triaged_at: &Mutex<Option<Instant>>) -> Option<Bytes> {
     let body = str::from_utf8(body).ok()?;
     let (name, arguments) = if body.contains(r#""verify""#) {
         *triaged_at.lock() = Some(Instant::now());
         ("submit", json!({ "answer": REPLY }))
+    } else if body.contains(r#""scores""#) {
+        ("submit", json!({ "scores": [], "verdict": "accept" }))
     } else if body.contains(r#""delegate""#) && !body.contains("tool_call_id") {
         ("delegate", json!({ "worker": "coding-worker", "task": "What is a mutex?" }))
     } else {
@@ -77,7 +79,7 @@ pub fn start() -> Result<Model> {
         bytes.store(body.len(), Relaxed);
         match serde_json::from_slice(&body) {
             Ok(Request { stream: true, tools }) => {
-                let call = (tools.len() > 2).then(|| coding_call(&body, &triaged_at)).flatten();
+                let call = (tools.len() != 2).then(|| coding_call(&body, &triaged_at)).flatten();
                 ([(CONTENT_TYPE, "text/event-stream")], call.unwrap_or(streamed))
             }
             _ => ([(CONTENT_TYPE, "application/json")], whole),

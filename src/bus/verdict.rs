@@ -20,6 +20,7 @@ pub enum Verdict {
     Accept,
     Ask,
     Revise,
+    #[serde(alias = "deny")]
     Reject,
 }
 
@@ -125,7 +126,7 @@ impl fmt::Display for Decision {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Receipt {
-    /// How often each ran without an error.
+    /// How often each was let through. One that failed may have had an effect too.
     pub tools: BTreeMap<String, u32>,
     /// The paths that changed in the project.
     pub landed: Vec<String>,

@@ -164,7 +164,12 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             let text = text::read_file(&file).with_context(|| format!("cannot read {name}"))?;
             // The bus drops a caller that sends one.
             anyhow::ensure!(!text.contains('\0'), "{name} is not text: it holds a NUL byte");
-            let (record, examples) = answer(orchestrator.add_protocol(&name, &text)).await?;
+            // What `show` has put under it.
+            let shown = text
+                .rsplit_once("\n# State: ")
+                .filter(|(_, rest)| rest.lines().skip(1).all(|line| line.starts_with("#   ")));
+            let (record, examples) =
+                answer(orchestrator.add_protocol(&name, shown.map_or(&text, |(own, _)| own))).await?;
             if let Some(client) = record.applies_to.get("client")
                 && let Ok(tokens) = GatewayProxy::new(&bus).await?.list_tokens().await
                 && !tokens.iter().any(|token| token.name.eq_ignore_ascii_case(client))

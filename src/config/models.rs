@@ -186,6 +186,12 @@ impl Models {
                 let problem = format!("missing; add `primary = \"{name}\"` under [models]");
                 return Err(document.mistake(spanned.span(), "models.primary", problem));
             }
+            let is_for_one_token =
+                |price: &Price| [price.input, price.output].iter().any(|money| (1..1000).contains(&money.0));
+            if card.price.as_ref().is_some_and(is_for_one_token) {
+                let key = format!("models.cards.{name}.price");
+                return Err(document.mistake(spanned.span(), &key, "give it in dollars for a million tokens"));
+            }
             if let Some(limit) = card.max_output_tokens.as_ref().filter(|_| card.output_tokens() >= card.context_tokens)
             {
                 let key = format!("models.cards.{name}.max_output_tokens");

@@ -88,7 +88,8 @@ pub async fn run(
         tools: if model.takes_tools { profile.tools(&scope.live.event) } else { Vec::new() },
         speaks: profile.speaks,
     };
-    let max_steps = profile.max_steps.min(scope.limits().steps);
+    let limit = scope.limits().steps.filter(|(steps, _)| *steps <= profile.max_steps);
+    let max_steps = limit.as_ref().map_or(profile.max_steps, |(steps, _)| *steps);
     loop {
         if profile.speaks {
             hold_if_needed(scope, journal);
@@ -103,6 +104,11 @@ pub async fn run(
                 }
             }
             Next::Reply { text, .. } => return Ok(Outcome { status: Status::Completed, text }),
+            Next::OutOfSteps => {
+                let source = limit.map(|(_, source)| format!(" It is set by {source}.")).unwrap_or_default();
+                let text = format!("Stopped: the turn reached its limit of {max_steps} steps.{source}");
+                return Ok(Outcome { status: Status::Blocked, text });
+            }
             Next::End(outcome) => return Ok(outcome),
         }
     }

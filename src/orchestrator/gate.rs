@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::{
-    critic,
+    coding, critic,
     event::Event,
     journal::{self, Journal, Step},
     scope::{Halt, Scope},
@@ -43,6 +43,8 @@ pub struct Permit<'a> {
     pub used: Duration,
     /// An earlier call of the same reply has failed.
     pub follows_a_failure: bool,
+    /// The tools that have run before it in its session.
+    pub called: Vec<String>,
 }
 
 impl<'a> Permit<'a> {
@@ -106,18 +108,26 @@ impl Gate<'_> {
             Ok(cleared) => {
                 let effect = resumed.clone().unwrap_or_else(|| journal.next_effect());
                 if resumed.is_none() {
-                    journal.commit(Step::Calling { effect: effect.clone() }).await?;
+                    journal.commit(Step::Calling { effect: effect.clone(), tool: cleared.facts.tool.clone() }).await?;
                 }
                 let begun =
                     journal.steps().iter().rposition(|step| matches!(**step, Step::Calling { .. })).unwrap_or(0);
                 let used = journal.worked_since(begun);
-                let permit =
-                    Permit { scope: self.scope, effect, lane: journal.lane, place: begun, used, follows_a_failure };
+                let permit = Permit {
+                    scope: self.scope,
+                    effect,
+                    lane: journal.lane,
+                    place: begun,
+                    used,
+                    follows_a_failure,
+                    called: journal::called(journal.steps()),
+                };
                 self.perform(cleared, permit, &place, journal).await?
             }
             Err(refusal) => {
                 // It was let through before, and the protocols have changed since.
                 resumed.into_iter().for_each(|effect| orchestrator.effects.abandon(&live.event, effect));
+                coding::salvage(&orchestrator.store, &live.event, journal, &refusal).await;
                 Err(format!("not run: {refusal}"))
             }
         };

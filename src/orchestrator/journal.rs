@@ -52,6 +52,7 @@ pub enum Step {
     /// The gate let the next unanswered call through, under this effect id.
     Calling {
         effect: String,
+        tool: String,
     },
     /// The turn waits for its owner.
     Parked(Wait),
@@ -137,7 +138,12 @@ pub fn parked_on(steps: &[Arc<Step>]) -> Option<&Wait> {
 }
 
 pub fn is_admitted(steps: &[Arc<Step>]) -> bool {
-    steps.iter().any(|step| matches!(**step, Step::Admitted))
+    let answer = steps.iter().rev().find_map(|step| match &**step {
+        Step::Admitted => Some(true),
+        Step::Judged(critique) if critique.judgement.at == Point::Admission && !critique.passes() => Some(false),
+        _ => None,
+    });
+    answer == Some(true)
 }
 
 pub fn is_held(steps: &[Arc<Step>]) -> bool {
@@ -148,16 +154,27 @@ pub fn workflows(steps: &[Arc<Step>]) -> Vec<Workflow> {
     steps.iter().filter_map(|step| if let Step::Entered(workflow) = **step { Some(workflow) } else { None }).collect()
 }
 
-/// The tool of each call of this lane that ran without an error.
-pub fn calls(steps: &[Arc<Step>]) -> impl Iterator<Item = &str> {
-    let calls = rounds(steps).into_iter().flat_map(|round| round.completion.reply.calls().zip(round.results));
-    calls.filter(|(call, (_, result))| !result.failed && call.name != SUBMIT).map(|(call, _)| &*call.name)
+/// The tool of each call of this lane that the gate let through, and whether it has ended without an error.
+pub fn calls(steps: &[Arc<Step>]) -> Vec<(&str, bool)> {
+    let (mut calls, mut is_open) = (Vec::new(), false);
+    for step in steps {
+        match (&**step, calls.last_mut()) {
+            (Step::Calling { tool, .. }, _) if tool != SUBMIT => {
+                calls.push((&**tool, false));
+                is_open = true;
+            }
+            (Step::Result(result), Some((_, succeeded))) if is_open => (*succeeded, is_open) = (!result.failed, false),
+            _ => {}
+        }
+    }
+    calls
 }
 
-/// Those tools and its child sessions', each once.
+/// The tools that have run without an error, also in child sessions, each once.
 pub fn called(steps: &[Arc<Step>]) -> Vec<String> {
     let below = steps.iter().flat_map(|step| if let Step::Spent { called, .. } = &**step { &called[..] } else { &[] });
-    let tools: std::collections::BTreeSet<_> = calls(steps).chain(below.map(String::as_str)).collect();
+    let own = calls(steps).into_iter().filter_map(|(tool, succeeded)| succeeded.then_some(tool));
+    let tools: std::collections::BTreeSet<_> = own.chain(below.map(String::as_str)).collect();
     tools.into_iter().map(Into::into).collect()
 }
 
@@ -180,7 +197,7 @@ pub fn usage(steps: &[Arc<Step>]) -> Usage {
 /// The effect of a call that the gate let through, and that has no result.
 pub fn open_effect(steps: &[Arc<Step>]) -> Option<String> {
     let mut unanswered = steps.iter().rev().take_while(|step| !matches!(***step, Step::Result(_)));
-    unanswered.find_map(|step| if let Step::Calling { effect } = &**step { Some(effect.clone()) } else { None })
+    unanswered.find_map(|step| if let Step::Calling { effect, .. } = &**step { Some(effect.clone()) } else { None })
 }
 
 /// The outcome of a turn that has ended, or where one that has not stands.

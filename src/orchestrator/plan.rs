@@ -36,6 +36,7 @@ pub enum Next {
         text: String,
         place: usize,
     },
+    OutOfSteps,
     End(Outcome),
 }
 
@@ -81,7 +82,7 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
         let effect = journal::open_effect(steps);
         // No step is left in which the model could read the result.
         if effect.is_none() && call.name != SUBMIT && rounds.len() >= max_steps as usize {
-            return end(Status::Blocked, format!("Stopped: the turn reached its limit of {max_steps} steps."));
+            return Next::OutOfSteps;
         }
         return Next::Call { call: call.clone(), effect };
     }
@@ -97,7 +98,7 @@ pub fn next(steps: &[Arc<Step>], max_steps: u32, must_submit: bool) -> Next {
     if since_reply.iter().filter(|step| matches!(***step, Step::Overflowed { .. })).count() >= MAX_OVERFLOWS {
         return end(Status::Error, "The provider keeps finding the request too long. Shorten the message, or lower the card's `context_tokens` to what the model really has.".into());
     }
-    Next::AskModel
+    if rounds.len() >= max_steps as usize { Next::OutOfSteps } else { Next::AskModel }
 }
 
 pub fn withheld(critique: &Critique) -> String {
@@ -163,8 +164,12 @@ pub mod tests {
 
     #[test]
     fn a_call_that_was_under_way_resumes_with_its_effect_id_and_the_next_gets_none() {
-        let begun =
-            || [replied(vec![Part::Call(call("1")), Part::Call(call("2"))]), Step::Calling { effect: "e".into() }];
+        let begun = || {
+            [
+                replied(vec![Part::Call(call("1")), Part::Call(call("2"))]),
+                Step::Calling { effect: "e".into(), tool: "tool".into() },
+            ]
+        };
         let resumed = begun().into_iter().chain([Step::Resumed { worked: 0 }, Step::Protocols(vec![])]);
         assert_eq!(after(resumed), Next::Call { call: call("1"), effect: Some("e".into()) });
         assert_eq!(after(begun().into_iter().chain([result("done")])), Next::Call { call: call("2"), effect: None });

@@ -16,7 +16,7 @@ pub fn of(lanes: &[Lane], untrusted: bool) -> Receipt {
     lanes
         .iter()
         .flat_map(|lane| journal::calls(&lane.steps))
-        .for_each(|tool| *receipt.tools.entry(tool.into()).or_default() += 1);
+        .for_each(|(tool, _)| *receipt.tools.entry(tool.into()).or_default() += 1);
     let mut steps: Vec<_> = lanes.iter().flat_map(|lane| lane.times.iter().zip(&lane.steps)).collect();
     steps.sort_by_key(|(at, _)| *at);
     for (_, step) in steps {

@@ -91,13 +91,11 @@ impl<'a> Scope<'a> {
 
     /// Runs `work` for as long as the protocols leave, of which it has had `used` already.
     pub async fn in_time<T>(self, used: Duration, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
-        let Some((limit, protocol)) = self.limits().time else { return work.await };
+        let Some((limit, source)) = self.limits().time else { return work.await };
         let what = if self.assignment.is_some() { "task" } else { "turn" };
         let over = || {
-            Kind::OverLimit.because(format_args!(
-                "this {what}'s limit of {} s is used up. It is set by the protocol `{protocol}`",
-                limit.as_secs()
-            ))
+            Kind::OverLimit
+                .because(format_args!("this {what}'s limit of {} s is used up. It is set by {source}", limit.as_secs()))
         };
         tokio::time::timeout(limit.checked_sub(used).ok_or_else(over)?, work).await.map_err(|_| over())?
     }

@@ -8,7 +8,9 @@ use super::{
     journal,
 };
 use crate::{
-    bus::chat::{Page, Session, SessionChange, SessionList, SessionName, Transcript, TranscriptCall, TranscriptTurn},
+    bus::chat::{
+        Page, Session, SessionChange, SessionList, SessionName, Status, Transcript, TranscriptCall, TranscriptTurn,
+    },
     failure::{Kind, Result},
     text,
 };
@@ -155,6 +157,9 @@ pub fn transcript(db: &Connection, owner: &str, id_or_name: &str, page: &Page) -
 fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
     let steps = journal::read(db, event.seq)?;
     let mut tool_calls = Vec::new();
+    // A result may hold the words for which the reply was refused.
+    let is_withheld =
+        journal::is_held(&steps) && event.outcome.as_ref().is_none_or(|outcome| outcome.status != Status::Completed);
     for round in journal::rounds(&steps) {
         let mut remark = if journal::is_held(&steps) { String::new() } else { round.completion.reply.text() };
         tool_calls.extend(round.completion.reply.calls().enumerate().map(|(n, call)| {
@@ -163,7 +168,7 @@ fn transcribe(db: &Connection, event: Event) -> Result<TranscriptTurn> {
                 remark: std::mem::take(&mut remark),
                 name: call.name.clone(),
                 arguments: call.arguments.clone(),
-                result: result.map(|result| result.content.clone()),
+                result: result.map(|result| if is_withheld { "[withheld]".into() } else { result.content.clone() }),
                 failed: result.is_some_and(|result| result.failed),
             }
         }));

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Orchestrator, agent,
+    Orchestrator, agent, coding,
     event::Event,
     journal::{self, Journal, Lane, Outcome, Step, Wait},
     scope::Halt,
@@ -46,6 +46,8 @@ pub struct Live {
     line_moved: Notify,
     untrusted: AtomicBool,
     held: AtomicBool,
+    /// As `held`, for the words of workers alone.
+    hushed: AtomicBool,
     /// Steps for the journal, from code that has none at hand.
     notes: Mutex<Vec<Step>>,
     /// The effects for which it has asked the approval broker itself.
@@ -54,12 +56,13 @@ pub struct Live {
 
 impl Live {
     pub fn show(&self, update: Update) {
-        let has_a_models_words = match &update {
-            Update::Text { .. } | Update::Reasoning { .. } => true,
-            Update::Progress { stage, .. } => !["handoff", "critic", "outcome"].contains(&&**stage),
+        let is_withheld = match &update {
+            Update::Text { .. } | Update::Reasoning { .. } => self.is_held(),
+            Update::Progress { stage, .. } if ["handoff", "critic", "outcome"].contains(&&**stage) => false,
+            Update::Progress { .. } => self.is_held() || self.hushed.load(Relaxed),
             _ => false,
         };
-        if !(has_a_models_words && self.is_held()) {
+        if !is_withheld {
             self.updates.send_modify(|updates| updates.push(update));
         }
     }
@@ -71,6 +74,10 @@ impl Live {
 
     pub fn hold(&self) {
         self.held.store(true, Relaxed);
+    }
+
+    pub fn hush(&self) {
+        self.hushed.store(true, Relaxed);
     }
 
     pub fn is_held(&self) -> bool {
@@ -143,6 +150,7 @@ pub fn enter(orchestrator: &Arc<Orchestrator>, event: Event) -> Ticket {
         line_moved: Notify::new(),
         untrusted: AtomicBool::new(false),
         held: AtomicBool::new(false),
+        hushed: AtomicBool::new(false),
         notes: Mutex::default(),
         asked: Mutex::default(),
     });
@@ -256,6 +264,7 @@ impl Ticket {
         live.take_notes().into_iter().for_each(|step| journal.note(step));
         // One that ends while it is parked has not worked since.
         let worked = journal::parked_on(journal.steps()).is_none().then(|| journal.worked_since(0));
+        coding::salvage(store, event, &mut journal, "the turn was stopped").await;
         orchestrator.metrics.turn_ended(event.connector.name(), outcome.status, worked);
         journal.note(Step::Ended(if outcome.status == Status::Completed {
             String::new()

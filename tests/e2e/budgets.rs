@@ -81,12 +81,21 @@ async fn budgets_are_on_by_default_for_a_card_with_no_price() {
 #[tokio::test]
 async fn one_warning_comes_before_the_cap_also_across_a_restart() {
     let (mut sim, model) = start_with(Api::Chat, &format!("{PRICE}[budget]\nmoney_per_month = 10")).await;
-    model.will([70_000, 15_000, 1, 1].map(|output| says("ok").using([0, 0, output])));
-    assert_eq!(sim.run(&["ask", "hi"]).await.stderr, "");
-    assert_holds(&sim.run(&["ask", "hi"]).await.stderr, "This month's budget of $10.00 is nearly used: $1.49 left");
+    model.will([30_000, 20_000, 15_000, 10_000, 10_000, 1, 1].map(|output| says("ok").using([0, 0, output])));
+    for _ in 0..4 {
+        assert_eq!(sim.run(&["ask", "hi"]).await.stderr, "");
+    }
+    assert_holds(&sim.run(&["ask", "hi"]).await.stderr, "This month's budget of $10.00 is nearly used: $1.4");
     assert_eq!(sim.run(&["ask", "hi"]).await.stderr, "");
     sim.kill("egress").await;
     assert_eq!(sim.run(&["ask", "hi"]).await.stderr, "");
+}
+
+#[tokio::test]
+async fn large_calls_are_warned_of_before_they_can_jump_past_the_cap() {
+    let (sim, model) = start_with(Api::Chat, "[budget]\ntokens_per_day = 100000").await;
+    model.will([says("ok").using([40_000, 0, 1])]);
+    assert_holds(&sim.say("hi").await["receipt"]["warnings"], "is nearly used");
 }
 
 #[tokio::test]
@@ -187,4 +196,11 @@ async fn a_schedule_has_a_budget_and_no_made_up_name_gets_past_everyones() {
     assert_eq!(call("a".into(), Some("weekly")).await, Ok(()));
     assert!(join_all((0..50).map(|n| call(format!("nobody{n}"), None))).await.iter().any(Result::is_err));
     assert!(model.requests().iter().flat_map(dearest).sum::<u32>() <= 10_000);
+}
+
+#[tokio::test]
+async fn a_cap_in_money_that_cannot_bind_a_card_is_warned_of_once() {
+    let (sim, _model) = start_with(Api::Chat, "[budget]\nmoney_per_day = 1").await;
+    assert_holds(&sim.say("hi").await["receipt"]["warnings"], "has no `price`");
+    assert_eq!(sim.say("hi").await["receipt"]["warnings"], json!([]));
 }

@@ -221,10 +221,10 @@ async fn a_coding_protocol_applies_whether_or_not_the_caller_named_the_workflow(
     assert_lacks(team.asked(Implementer)[0].system(), "Give a worker");
     team.asked(Orchestrator).iter().for_each(|request| assert_lacks(request.system(), "USE TABS"));
 
-    for (clause, told) in [("at = 'delegation'", "forbids this worker"), ("at = 'admission'", "forbids this message")] {
-        sim.protocol(&format!("applies_to.workflow = 'coding'\n[[enforce]]\ndeny = {{ {clause} }}")).await;
-        assert_holds(&sim.code_unasked(&["do it"]).await.turn()["receipt"]["refusals"], told);
-    }
+    sim.protocol("applies_to.workflow = 'coding'\n[[enforce]]\ndeny.at = 'delegation'").await;
+    let refused = sim.code_unasked(&["do it"]).await;
+    assert_holds(&refused.turn()["receipt"]["refusals"], "forbids this worker");
+    assert_eq!(refused.code, 1);
     assert_eq!(team.asked(Triage).len(), 1);
 }
 
@@ -235,9 +235,14 @@ async fn a_worker_waits_for_a_call_or_a_check_that_a_protocol_asks_for() {
     team.will(Triage, [plans(&["echo check >>~/log", "echo refused >>~/log"])]);
     team.will(Implementer, [runs("echo call >>~/log; echo 2 >a")]);
     let coding = sim.start_coding();
-    for (shown, answer) in
-        [("echo check", "approve"), ("echo refused", "deny"), ("echo call", "approve"), ("+2", "approve")]
-    {
+    for (shown, answer) in [
+        ("echo check", "approve"),
+        ("echo refused", "deny"),
+        ("echo call", "approve"),
+        ("echo check", "approve"),
+        ("echo refused", "deny"),
+        ("+2", "approve"),
+    ] {
         assert_holds(&sim.prompt().await, shown);
         sim.answer(&[answer]).await;
     }
@@ -368,4 +373,60 @@ async fn the_orchestrator_can_neither_ask_for_nor_touch_another_services_request
         assert_eq!(approval.call::<Value>(&request).await.unwrap_err().message, "this service may not ask that");
     }
     assert_eq!(sim.request_pending().await["id"], id);
+}
+
+#[tokio::test]
+async fn a_task_that_is_stopped_after_it_has_landed_still_says_so() {
+    let (sim, team) = granted_repository().await;
+    team.will(Triage, [submits(json!({ "plan": ["Change it"], "git": "commit it" }))]);
+    team.will(Implementer, [runs("echo 2 >a")]);
+    let coding = sim.start_coding();
+    sim.prompt().await;
+    sim.enforce("deny = { worker = 'coding-worker' }").await;
+    sim.answer(&["approve"]).await;
+    let outcome = ended(coding).await.task()["outcome"].clone();
+    assert_holds(&outcome, "Landed 1 file");
+    assert_holds(&outcome, "Nothing was committed");
+}
+
+#[tokio::test]
+async fn a_clause_about_what_commands_print_binds_checks_too() {
+    let (sim, team) = granted_repository().await;
+    sim.enforce("when = \"action.text.contains('42')\"\ndeny = { at = 'result', tool = 'shell' }").await;
+    team.will(Triage, [plans(&["echo secret$((6 * 7))"])]);
+    team.will(Implementer, [runs("echo 2 >a")]);
+    sim.code_unasked(&["do it"]).await;
+    assert_holds(&team.asked(Reviewer)[0].body, "A protocol withholds its output");
+    team.model.requests().iter().for_each(|request| assert_lacks(&request.body, "secret42"));
+}
+
+#[tokio::test]
+async fn words_that_a_result_clause_could_refuse_leave_a_task_only_once_judged() {
+    let (sim, team) = granted_repository().await;
+    sim.enforce("when = \"action.text.contains('SECRET')\"\ndeny = { at = 'result' }").await;
+    team.will(Triage, [submits(json!({ "plan": ["Tell the SECRET"] }))]);
+    team.will(Implementer, [runs("echo 2 >a # SECRET")]);
+    team.will(Reviewer, [submits(json!({ "verdict": "accept", "findings": ["SECRET"] }))]);
+    let ran = sim.code_unasked(&["do it"]).await;
+    assert_eq!(ran.task()["status"], "landed");
+    assert_lacks(&format!("{}{}{}", ran.stdout, ran.stderr, team.model.last().body), "SECRET");
+}
+
+#[tokio::test]
+async fn a_clause_that_could_never_bind_as_it_is_meant_is_refused() {
+    let (sim, _) = start().await;
+    for (rest, why) in [
+        ("applies_to.workflow = 'coding'\n[[enforce]]\ndeny.at = 'admission'", "after admission"),
+        ("[[enforce]]\ndeny.tool = 'shell'\nwhen = \"'a' in action.files\"", "has no `action.files`"),
+        ("[[enforce]]\ndeny.at = 'result'\nwhen = \"'./a' in action.files\"", "no path starts like"),
+        (
+            "[[enforce]]\ndeny.at = 'result'\nwhen = \"action.files.exists(f, f.startsWith('/a'))\"",
+            "no path starts like",
+        ),
+        ("[[enforce]]\ndeny.at = 'result'\nwhen = \"action.files.exists(f, f.endsWith('*.sql'))\"", "no wildcard"),
+        ("[[enforce]]\ndeny.at = 'result'\nwhen = \"action.kind == 'output'\"", "is never"),
+        ("[[enforce]]\ndeny = 'shell'", "a table in braces"),
+    ] {
+        assert_holds(&sim.add_protocol(&format!("id = 'x'\nname = 'x'\n{rest}")).await.stderr, why);
+    }
 }

@@ -83,7 +83,7 @@ async fn if_the_critic_cannot_run_or_gives_no_verdict_nothing_that_needed_it_pas
     let (sim, main, critic) = judged("judge = { rule = 'Be polite.' }", 8000).await;
     main.responds(|_| Some(says("UNJUDGED")));
     for (answers, why) in [
-        (vec![refuses(400, "down")], "card `critic`"),
+        (vec![refuses(400, "down")], "its model failed"),
         (vec![says("accept"), says("accept")], "gave no verdict"),
         (vec![scores(3.0, "accept"), scores(8.0, "accept"), scores(9.0, "accept")], "gave no verdict"),
     ] {
@@ -173,4 +173,26 @@ async fn the_critic_can_call_no_tool() {
     team.will(Critic, [calls("read_file", json!({ "path": "a" }))]);
     sim.code_unasked(&["what is it?"]).await;
     assert_eq!(team.results(Critic), ["Error: not run: you have no tool \"read_file\". Your tools: [submit]"]);
+}
+
+#[tokio::test]
+async fn a_clause_that_the_critic_skips_fails_and_its_rejection_of_a_result_always_counts() {
+    let (sim, _main, critic) = judged("judge = { rule = 'Be polite.', otherwise = 'reject' }", 8000).await;
+    critic.will([submits(json!({ "scores": [{ "rule": 2, "score": 1 }], "verdict": "accept" }))]);
+    assert_ended(&sim.say("hi").await, "rejected", "scored 0");
+
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.enforce("ask = { at = 'result' }").await;
+    team.will(Implementer, [runs("echo 2 >a")]);
+    let all_met: Vec<_> = (1..20).map(|rule| json!({ "rule": rule, "score": 1 })).collect();
+    team.will(Critic, [submits(json!({ "scores": all_met, "verdict": "reject" }))]);
+    assert_holds(&sim.code_unasked(&["do it"]).await.task()["outcome"], "the critic found it harmful");
+}
+
+#[tokio::test]
+async fn a_session_that_keeps_submitting_wrongly_still_ends_at_its_limit() {
+    let (sim, _main, critic) = judged("judge = { rule = 'Be polite.' }", 8000).await;
+    critic.will((2..30).map(|score| scores(score.into(), "accept")));
+    assert_ended(&sim.say("hi").await, "rejected", "gave no verdict");
+    assert_eq!(critic.count(), 3);
 }

@@ -139,6 +139,14 @@ pub fn of_call(budget: &Budget, payer: &Payer, limits: &[Limit], today: Date) ->
     caps
 }
 
+/// The first cap in money that is not one of the defaults.
+pub fn chosen_in_money(caps: &[(Cap, Tally)], payer: &Payer, today: Date) -> Option<Cap> {
+    let defaults = of_call(&Budget::default(), payer, &[], today);
+    let is_default =
+        |cap: &Cap| defaults.iter().any(|default| default.source == cap.source && default.amount == cap.amount);
+    caps.iter().map(|(cap, _)| cap).find(|cap| cap.unit == Unit::Money && !is_default(cap)).cloned()
+}
+
 /// What a token of input and one of output count, at most.
 pub fn rates(card: &Card, unit: Unit) -> (f64, f64) {
     match unit {
@@ -183,8 +191,10 @@ pub fn room(caps: &[(Cap, Tally)], card: &Card, bytes: usize) -> Result<Room> {
 }
 
 impl Cap {
-    pub fn is_near(&self, spent: i64) -> bool {
+    /// `call` is what the last call used.
+    pub fn is_near(&self, spent: i64, call: i64) -> bool {
         i128::from(spent) * 100 >= i128::from(self.amount) * WARN_AT_PERCENT
+            || self.amount.saturating_sub(spent) < call.saturating_mul(2)
     }
 
     pub fn warning(&self, spent: i64) -> String {

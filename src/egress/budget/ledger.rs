@@ -9,6 +9,7 @@ use crate::{
     config::budget::Unit,
     failure::Result,
     money::Money,
+    name::Name,
     store::{Json, Millis},
 };
 
@@ -98,12 +99,24 @@ pub fn settle_orphans(db: &Connection) -> Result<i64> {
 }
 
 /// A cap that is changed is warned of anew.
-pub fn first_warnings(db: &Connection, caps: Vec<Cap>) -> Result<Vec<String>> {
+pub fn first_warnings(
+    db: &Connection,
+    caps: Vec<Cap>,
+    call: Charge,
+    unbound: Option<(Name, Cap)>,
+) -> Result<Vec<String>> {
     let (mut note, mut warnings) = (db.prepare_cached("INSERT OR IGNORE INTO warnings VALUES (?, ?, ?)")?, Vec::new());
     for (cap, Tally { spent, .. }) in tallies(db, caps)? {
-        if cap.is_near(spent) && note.execute((&cap.account, cap.unit.name(), cap.amount))? == 1 {
+        if cap.is_near(spent, call.get(cap.unit)) && note.execute((&cap.account, cap.unit.name(), cap.amount))? == 1 {
             warnings.push(cap.warning(spent));
         }
+    }
+    if let Some((card, Cap { source, amount, unit, .. })) = unbound
+        && note.execute((format!("card {card} {source}"), unit.name(), amount))? == 1
+    {
+        warnings.push(format!(
+            "The card `{card}` has no `price`, so the cap in money that {source} sets does not bind it."
+        ));
     }
     Ok(warnings)
 }

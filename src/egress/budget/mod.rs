@@ -4,6 +4,7 @@ mod caps;
 mod ledger;
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -41,8 +42,8 @@ pub struct Budgets {
     store: Store,
     /// Not the database's own, which it would give out again after a commit that failed.
     last_id: AtomicI64,
-    /// Of the calls that wait for others to end, only the first looks again.
-    line: Mutex<()>,
+    /// Of one spender's calls that wait for others to end, only the first looks again.
+    lines: parking_lot::Mutex<HashMap<(String, Option<Name>), Arc<Mutex<()>>>>,
     settled: Notify,
     /// A reservation may be dropped on the database's thread.
     runtime: Handle,
@@ -64,6 +65,8 @@ pub struct Reservation {
     /// None once it is settled.
     id: Option<i64>,
     rates: Option<[f64; 3]>,
+    /// The card has no price, and someone has set this cap in money.
+    unbound: Option<(Name, Cap)>,
     request_bytes: usize,
     caps: Vec<(Cap, Tally)>,
     pub output_limit: Option<u32>,
@@ -91,7 +94,7 @@ impl Budgets {
         Ok(Arc::new(Self {
             store,
             last_id,
-            line: Mutex::default(),
+            lines: Default::default(),
             settled: Notify::new(),
             runtime: Handle::current(),
         }))
@@ -110,7 +113,11 @@ impl Budgets {
             let settled = self.settled.notified();
             match (self.try_reserve(config.clone(), request, name.clone(), bytes).await?, &place) {
                 (Some(reservation), _) => return Ok(reservation),
-                (None, None) => place = Some(self.line.lock().await),
+                (None, None) => {
+                    let spender = (request.payer.owner.clone(), request.payer.schedule.clone());
+                    let line = self.lines.lock().entry(spender).or_default().clone();
+                    place = Some(line.lock_owned().await);
+                }
                 (None, Some(_)) => settled.await,
             }
         }
@@ -145,7 +152,18 @@ impl Budgets {
             };
             ledger::hold(db, &row)?;
             let (rates, meter) = (card.rates(), Meter::default());
-            Ok(Some(Reservation { budgets, id: Some(id), rates, request_bytes: bytes, caps, output_limit, meter }))
+            let unbound = rates.is_none().then(|| caps::chosen_in_money(&caps, &payer, today)).flatten();
+            let unbound = unbound.map(|cap| (name.clone(), cap));
+            Ok(Some(Reservation {
+                budgets,
+                id: Some(id),
+                rates,
+                unbound,
+                request_bytes: bytes,
+                caps,
+                output_limit,
+                meter,
+            }))
         });
         reserved.await
     }
@@ -213,13 +231,15 @@ impl Reservation {
         let charge = Charge::of(usage);
         let mut near = std::mem::take(&mut self.caps);
         near.retain(|(cap, tally)| {
-            cap.is_near(tally.spent.saturating_add(tally.held).saturating_add(charge.get(cap.unit)))
+            let call = charge.get(cap.unit);
+            call > 0 && cap.is_near(tally.spent.saturating_add(tally.held).saturating_add(call), call)
         });
-        if near.is_empty() {
+        let (near, unbound): (Vec<_>, _) = (near.into_iter().map(|(cap, _)| cap).collect(), self.unbound.take());
+        if near.is_empty() && unbound.is_none() {
             return (usage, Vec::new());
         }
-        let near = near.into_iter().map(|(cap, _)| cap).collect();
-        let warnings = self.budgets.store.run(|db| ledger::first_warnings(db, near)).await.unwrap_or_default();
+        let warnings = self.budgets.store.run(move |db| ledger::first_warnings(db, near, charge, unbound));
+        let warnings = warnings.await.unwrap_or_default();
         warnings.iter().for_each(|warning| tracing::warn!(message_id = log::BUDGET_NEAR, "{warning}"));
         (usage, warnings)
     }

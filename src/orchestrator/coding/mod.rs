@@ -36,10 +36,11 @@ use crate::{
         chat::{Task, TaskStatus, Update},
         protocol::{ActionFacts, Point, Yield},
         sandbox::Landing,
-        work::{Evidence, Files, GitQuery, GitView, Read, What, Work},
+        verdict,
+        work::{Briefing, Evidence, Files, GitQuery, GitView, Read, What, Work},
     },
     failure::{Kind, Result},
-    store::Json,
+    store::{Json, Store},
     text,
 };
 
@@ -52,7 +53,11 @@ fn assignment(permit: &Permit) -> Assignment {
 }
 
 async fn open_lane(permit: &Permit<'_>, title: &str) -> Result<Journal> {
-    permit.scope().open(permit.place as i64 * LANES_PER_TASK, permit.lane, title).await
+    let mut journal = permit.scope().open(permit.place as i64 * LANES_PER_TASK, permit.lane, title).await?;
+    if journal.steps().len() == 1 {
+        journal.note(Step::Spent { lane: permit.lane, usage: Default::default(), called: permit.called.clone() });
+    }
+    Ok(journal)
 }
 
 pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
@@ -62,6 +67,9 @@ pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
     let earlier = permit.store().run(move |db| earlier_tasks(db, &event)).await?;
     let mut lead =
         Lead { scope, task, earlier, effect: permit.effect(), journal: open_lane(&permit, "Coding Worker").await? };
+    if scope.bundle.guards_words(&lead.answer()) {
+        scope.live.hush();
+    }
     let work = scope.orchestrator.effects.while_leased(scope.live, scope.in_time(permit.used, lead.run()));
     match work.await.unwrap_or_else(|failure| Err(failure.into())) {
         Err(Halt::Parked(wait)) => return lead.journal.commit_noted().await.map(|()| Performed::Parked(wait)),
@@ -88,9 +96,33 @@ pub async fn land_as_it_is(permit: Permit<'_>) -> Result<Performed> {
         Err(Halt::Failed(failure)) => return Err(failure),
         Err(Halt::Reload) => return Err(Kind::Failed.because("a landing enters no workflow")),
     };
-    let task = result::of(&Stages(vec![&stage]), journal::usage(journal.steps()));
+    let mut task = result::of(&Stages(vec![&stage]), journal::usage(journal.steps()));
+    if let Some(Step::Landed(paths)) =
+        journal.steps().iter().map(|step| &**step).rfind(|step| matches!(step, Step::Landed(_)))
+    {
+        let top = scope.work::<Briefing>(Work::Brief).await.map_or("projects/-".into(), |briefing| briefing.path);
+        task.files = paths.iter().map(|path| format!("{top}/{path}")).collect();
+    }
     let told = task.outcome.clone();
     Ok(Performed::Recorded(Box::new(Step::Delegated(task)), told))
+}
+
+/// For a call that is given up: if its task has landed something already, the turn must still say so.
+pub async fn salvage(store: &Store, event: &Arc<Event>, journal: &mut Journal, why: &str) {
+    let unanswered = journal.steps().iter().enumerate().rev();
+    let mut unanswered = unanswered.take_while(|(_, step)| !matches!(***step, Step::Result(_) | Step::Delegated(_)));
+    let Some((place, _)) =
+        unanswered.find(|(_, step)| matches!(&***step, Step::Calling { tool, .. } if tool == tools::DELEGATE.name))
+    else {
+        return;
+    };
+    let Ok(lane) = Journal::load(store, event, place as i64 * LANES_PER_TASK).await else { return };
+    let (mut done, stopped) = (stages(&lane), Stage::Failed(Kind::Failed.because(why)));
+    done.0.push(&stopped);
+    let task = result::of(&done, journal::usage(lane.steps()));
+    if task.status == TaskStatus::Landed {
+        journal.note(Step::Delegated(task.without_words()));
+    }
 }
 
 /// What a clause at the reply knows of the turn's tasks that changed files.
@@ -177,6 +209,11 @@ impl Lead<'_> {
             _ => None,
         };
         let told = match verdict.unwrap_or_else(|| !self.scope.bundle.watches(&self.answer())) {
+            // The critic has seen the summary, and no other words of the task.
+            true if self.scope.bundle.guards_words(&self.answer()) => {
+                task = Task { summary: task.summary.clone(), ..task.without_words() };
+                format!("{}\n{}", task.outcome, task.summary)
+            }
             true => result::tell(&task, &stages),
             false => {
                 task = task.without_words();
@@ -344,11 +381,11 @@ impl Lead<'_> {
 
     /// A check that the model chose is a command of the model's, so it falls under any clause about `shell`.
     async fn check(&mut self, stages: &Stages<'_>, before_the_change: bool) -> Result<Evidence, Halt> {
-        let (scope, mut commands) = (self.scope, Vec::new());
+        let (scope, place, mut commands) = (self.scope, format!("check {}", stages.0.len()), Vec::new());
         for command in stages.chosen_checks() {
             let call = self.call(&tools::SHELL, &json!({ "command": command }))?;
             commands.extend(
-                critic::clear(scope, &mut self.journal, "check", &call, None).await?.passes().then_some(command),
+                critic::clear(scope, &mut self.journal, &place, &call, None).await?.passes().then_some(command),
             );
         }
         // Which checks the protocols require can depend on the files, and a check can change those.
@@ -363,7 +400,7 @@ impl Lead<'_> {
                 commands.extend((!commands.contains(&required)).then_some(required));
             }
             if let Some(evidence) = seen.filter(|_| before_the_change || commands.len() == known) {
-                return Ok(evidence);
+                return self.screen(evidence).await;
             }
             if !commands.is_empty() || last!(stages, Briefed).is_some_and(|briefing| !briefing.checks.is_empty()) {
                 self.show("handoff", if before_the_change { "checks, before the change" } else { "checks" });
@@ -372,6 +409,21 @@ impl Lead<'_> {
             change.files.clone_from(&evidence.files);
             seen = Some(evidence);
         }
+    }
+
+    /// What a check prints goes to a model, so it falls under any clause about the results of `shell`.
+    async fn screen(&mut self, mut evidence: Evidence) -> Result<Evidence, Halt> {
+        for (check, ran) in &mut evidence.checks {
+            let call = self.call(&tools::SHELL, &json!({ "command": check.command }))?;
+            let output = ActionFacts { at: Some(Point::Result), kind: Yield::Output, text: ran.output.clone(), ..call };
+            if self.scope.bundle.watches(&output)
+                && critic::judge(self.scope, &mut self.journal, &output, None).await.judgement.verdict
+                    != verdict::Verdict::Accept
+            {
+                ran.output = "[A protocol withholds its output.]".into();
+            }
+        }
+        Ok(evidence)
     }
 
     async fn child<T: DeserializeOwned>(

@@ -50,6 +50,12 @@ impl Critique {
 /// Journals a verdict.
 pub fn record(scope: Scope<'_>, journal: &mut Journal, critique: Critique) {
     let Judgement { at, verdict, subject, .. } = &critique.judgement;
+    // A step that is taken again after its wait was asked about once.
+    let mut earlier = journal.steps().iter().rev().take_while(|step| !matches!(***step, Step::Decided(_)));
+    let is_the_question = |step: &Step| matches!(step, Step::Judged(asked) if asked.judgement.subject == *subject && asked.demands == critique.demands);
+    if *verdict == Verdict::Ask && earlier.any(|step| is_the_question(step)) {
+        return;
+    }
     scope.orchestrator.metrics.judged(*at, *verdict);
     if *verdict == Verdict::Revise && matches!(at, Point::Result | Point::Reply) {
         let text = format!("{subject} is sent back: {}", critique.judgement.reasons());

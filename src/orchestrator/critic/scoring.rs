@@ -101,13 +101,21 @@ pub async fn score(
         let lane = FIRST_LANE + digest[..6].iter().fold(0, |lane, &byte| lane << 8 | i64::from(byte));
         let given: Scores = match child::run(scope, &CRITIC, lane, journal, brief).await {
             Ok(Ok(given)) => given,
-            Err(Halt::Failed(failure)) => return Err(failure),
+            Err(Halt::Failed(failure)) if failure.kind == Kind::OverLimit => return Err(failure),
+            // A provider's error may quote the work.
+            Err(Halt::Failed(_)) => return Err(Kind::Failed.because("its model failed; see `sim-one status`")),
             _ => return Err(Kind::Failed.because("its model gave no verdict")),
         };
         for (number, score) in (1..).zip(&mut scores) {
-            let own =
-                given.scores.iter().filter(|given| given.rule == number).map(|given| given.score).reduce(f64::min);
-            score.score = score.score.min(own.unwrap_or(f64::from(given.verdict == Verdict::Accept)));
+            let own = given
+                .scores
+                .iter()
+                .filter(|given| given.rule.get() == number)
+                .map(|given| given.score)
+                .reduce(f64::min);
+            let may_be_left_out = given.scores.is_empty() || score.threshold.is_none();
+            score.score =
+                score.score.min(own.unwrap_or(f64::from(may_be_left_out && given.verdict == Verdict::Accept)));
         }
         verdict = verdict.max(given.verdict);
         critique.remarks.extend(given.findings.iter().take(20).map(|finding| text::one_line(finding, 1000)));
@@ -126,9 +134,11 @@ pub async fn score(
             .demands
             .extend((judge.otherwise == Verdict::Ask).then(|| Demand { protocol: id.clone(), reason: scored }));
     }
-    // A clause's threshold and `otherwise` are its author's choice, and the model's verdict does not override them.
-    let is_explained = scores.iter().all(|score| score.threshold.is_some() || score.score >= 1.0)
-        && !critique.judgement.findings.is_empty();
+    // A clause's threshold and `otherwise` are its author's choice, and the model's `revise` does not override them.
+    let meets = |score: &Score| score.score >= score.threshold.unwrap_or(1.0);
+    let is_explained = verdict == Verdict::Revise
+        && !scores.iter().all(meets)
+        && scores.iter().all(|score| score.threshold.is_some() || meets(score));
     match verdict {
         _ if task.is_none() || is_explained => {}
         Verdict::Accept => {}

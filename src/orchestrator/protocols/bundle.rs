@@ -60,6 +60,7 @@ fn forbidden(clause: &Clause, action: &ActionFacts) -> &'static str {
         (Point::Result, ..) => "this result",
         (Point::Admission, ..) => "this message",
         (Point::Reply, ..) => "this reply",
+        (.., Some(_)) if clause.target.at == Point::Delegation => "this task",
         (.., Some(_)) => "this call",
         _ if clause.target.at == Point::Delegation => "this worker",
         _ => "this tool",
@@ -102,6 +103,15 @@ impl Bundle {
 
     pub fn watches(&self, action: &ActionFacts) -> bool {
         self.about(action).next().is_some()
+    }
+
+    /// Whether a clause may refuse this result for what a model wrote in it.
+    pub fn guards_words(&self, result: &ActionFacts) -> bool {
+        self.about(result).any(|(_, clause)| match (&clause.rule, clause.when.as_ref().map(ToString::to_string)) {
+            (Rule::Require(_), _) => false,
+            (Rule::Judge(_), _) | (_, None) => true,
+            (_, Some(when)) => when.contains("text") || when.contains("diff"),
+        })
     }
 
     /// Whatever its arguments.
@@ -181,7 +191,7 @@ impl Bundle {
 
     /// The limits on work in this workflow. A protocol only tightens, so each of them holds.
     pub fn limits(&self, event: &EventFacts, workflow: Workflow) -> Limits {
-        let (action, mut limits) = (ActionFacts::default(), Limits { steps: u32::MAX, ..Limits::default() });
+        let (action, mut limits) = (ActionFacts::default(), Limits::default());
         let situation = Situation::new(event, &action, None);
         for (protocol, clause) in self.clauses() {
             let Rule::Limit(Limit { steps, seconds, tokens, money }) = clause.rule else { continue };
@@ -190,9 +200,16 @@ impl Bundle {
             if (of_task && !is_addressed) || !protocol.test(clause, &situation).applies() {
                 continue;
             }
-            limits.steps = steps.filter(|_| is_addressed).map_or(limits.steps, |steps| limits.steps.min(steps.get()));
+            let reason = if clause.reason.is_empty() {
+                String::new()
+            } else {
+                format!(": {}", clause.reason.trim_end_matches('.'))
+            };
+            let source = || format!("the protocol `{}`{reason}", protocol.id);
+            let steps = steps.filter(|_| is_addressed).map(|steps| (steps.get(), source()));
+            limits.steps = limits.steps.into_iter().chain(steps).min();
             let time = seconds.filter(|_| of_task == (workflow != Workflow::Chat));
-            let time = time.map(|seconds| (Duration::from_secs(seconds.get().into()), protocol.id.to_string()));
+            let time = time.map(|seconds| (Duration::from_secs(seconds.get().into()), source()));
             limits.time = limits.time.into_iter().chain(time).min();
             if tokens.is_some() || money.is_some() {
                 limits.spending.push(model::Limit {
@@ -209,9 +226,9 @@ impl Bundle {
 
 #[derive(Default)]
 pub struct Limits {
-    /// Of each session.
-    pub steps: u32,
-    /// Of the turn or of the task, with the protocol that sets it.
+    /// Of each session, with what sets it.
+    pub steps: Option<(u32, String)>,
+    /// Of the turn or of the task, with what sets it.
     pub time: Option<(Duration, String)>,
     /// For egress to enforce.
     pub spending: Vec<model::Limit>,

@@ -41,7 +41,7 @@ pub struct Target {
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table in braces, such as { steps = 10 }")]
 pub struct Limit {
     pub steps: Option<NonZeroU32>,
     pub seconds: Option<NonZeroU32>,

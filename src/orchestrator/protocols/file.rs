@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     bus::{
-        protocol::{ActionFacts, Case, Effect, EventFacts, Point},
+        protocol::{ActionFacts, Case, Effect, EventFacts, Point, Workflow},
         verdict::Verdict,
     },
     config::document::{Document, any_case, some_any_case},
@@ -60,7 +60,7 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a clause under [[enforce]]")]
 struct Written {
     when: Option<Spanned<Condition>>,
     #[serde(default)]
@@ -76,7 +76,7 @@ struct Written {
 macro_rules! aimed {
     ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty),* }) => {
         #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
+        #[serde(deny_unknown_fields, expecting = "a table in braces, such as { tool = \"shell\" }")]
         struct $name {
             #[serde(default, deserialize_with = "some_any_case")]
             at: Option<Point>,
@@ -186,7 +186,8 @@ impl Written {
                     called,
                 };
                 let of_checks = evidence.verified || evidence.check.is_some();
-                let target = target(at, tool, worker, Some(if of_checks { Point::Result } else { Point::Reply }))?;
+                let usual = if of_checks || worker.is_some() { Point::Result } else { Point::Reply };
+                let target = target(at, tool, worker, Some(usual))?;
                 if evidence == Evidence::default() || evidence.check.as_deref() == Some("") {
                     return Err("set `verified = true`, `check` or `called`".into());
                 } else if target.at == Point::Admission {
@@ -258,8 +259,17 @@ pub fn read(document: &Document, is_base: bool) -> Result<Checked> {
     } else if file.rules.is_empty() && file.enforce.is_empty() {
         return Err(document.mistake(span, "rules", "a protocol needs `rules` or an [[enforce]] clause"));
     }
-    let clauses =
-        file.enforce.into_iter().enumerate().map(|(n, written)| clause(document, n, written)).collect::<Result<_>>()?;
+    let is_a_workers = file.applies_to.workflow.is_some_and(|workflow| workflow != Workflow::Chat);
+    let read = |(n, written): (usize, Spanned<Written>)| match (written.span(), clause(document, n, written)?) {
+        (span, Clause { rule, target, .. })
+            if is_a_workers && target.at == Point::Admission && !matches!(rule, Rule::Limit(_)) =>
+        {
+            let problem = "a turn enters this workflow after admission; use `at = \"delegation\"`";
+            Err(document.mistake(span, &format!("enforce[{n}]"), problem))
+        }
+        (_, clause) => Ok(clause),
+    };
+    let clauses = file.enforce.into_iter().enumerate().map(read).collect::<Result<_>>()?;
     let protocol = Protocol { id, applies_to: file.applies_to, time_zone: file.time_zone, rules: file.rules, clauses };
     let examples = file.examples.len() as u32;
     for (n, example) in file.examples.into_iter().enumerate() {

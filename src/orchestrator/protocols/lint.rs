@@ -44,7 +44,7 @@ fn values(path: &str) -> Option<Vec<String>> {
         "event.connector" => words::<Connector>(),
         "event.workflow" => words::<Workflow>(),
         "event.kind" => vec!["message".into()],
-        "action.kind" => words::<Yield>(),
+        "action.kind" => words::<Yield>().into_iter().filter(|kind| kind != "output").collect(),
         "action.tool" | "action.called" => tools::all().map(|tool| tool.name.into()).collect(),
         "action.worker" => tools::workers().chain([""]).map(Into::into).collect(),
         "now.weekday" => WEEKDAYS.map(Into::into).into(),
@@ -59,11 +59,20 @@ pub fn check(condition: &Condition, target: &Target) -> Result<(), String> {
     for tool in tools::all().filter(|tool| target.tool.as_ref().is_none_or(|named| named == tool.name)) {
         tool.fill_defaults(&mut action.args);
     }
+    let names_files = target.tool.is_none() || ["path", "edits"].iter().any(|name| action.args.contains_key(*name));
+    let has = |field: &str| fields(target).contains(&field) && (field != "files" || names_files);
     let mut shown = json!(action);
-    shown.as_object_mut().into_iter().for_each(|all| all.retain(|field, _| fields(target).contains(&&**field)));
+    shown.as_object_mut().into_iter().for_each(|all| all.retain(|field, _| has(field)));
     let (event, now) = (EventFacts::default(), jiff::civil::date(2030, 1, 1).at(0, 0, 0, 0));
     let variables = json!({ "event": event, "action": shown, "now": condition::time_facts(now) });
-    Lint { variables, locals: Vec::new(), depth: 0 }.walk(&condition.expression)?;
+    Lint {
+        variables,
+        locals: Vec::new(),
+        paths: Vec::new(),
+        may_be_absolute: target.at == Point::Tool || target.tool.is_some(),
+        depth: 0,
+    }
+    .walk(&condition.expression)?;
     match condition.holds(&Situation::new(&event, &action, Some(now)), &TimeZone::UTC) {
         Err(error @ (cel::ExecutionError::UnexpectedType { .. } | cel::ExecutionError::NoSuchOverload(_))) => {
             Err(format!("the condition must give true or false, and its types must fit: {error}"))
@@ -76,6 +85,9 @@ struct Lint<'a> {
     variables: Value,
     /// The variables of the loops around.
     locals: Vec<&'a str>,
+    /// Those of them that go over `action.files`.
+    paths: Vec<&'a str>,
+    may_be_absolute: bool,
     depth: u16,
 }
 
@@ -115,13 +127,16 @@ impl<'a> Lint<'a> {
         match &expression.expr {
             Expr::Call(call) => {
                 call.target.as_deref().into_iter().chain(&call.args).try_for_each(|part| self.walk(part))?;
-                self.call(call)
+                self.path(call).and_then(|()| self.call(call))
             }
             Expr::Comprehension(each) => {
                 self.walk(&each.iter_range)?;
                 let outer = self.locals.len();
                 self.locals.extend([&*each.iter_var, &*each.accu_var]);
+                let outer_paths = self.paths.len();
+                self.paths.extend(self.is_files(&each.iter_range).then_some(&*each.iter_var));
                 self.walk(&each.loop_step)?;
+                self.paths.truncate(outer_paths);
                 self.locals.truncate(outer);
                 Ok(())
             }
@@ -134,6 +149,39 @@ impl<'a> Lint<'a> {
             Expr::Struct(_) => Err("a condition has no messages".into()),
             Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Ok(()),
         }
+    }
+
+    fn is_files(&self, expression: &IdedExpr) -> bool {
+        matches!(self.field(expression), Ok(Some((name, _))) if name == "action.files")
+    }
+
+    /// A path that is spelt as no path of a project ever is.
+    fn path(&self, CallExpr { func_name: name, target, args }: &CallExpr) -> Result<(), String> {
+        let is_path = |part: &IdedExpr| {
+            self.is_files(part) || matches!(&part.expr, Expr::Ident(local) if self.paths.contains(&&**local))
+        };
+        let is_from_the_start =
+            ["startsWith", operators::EQUALS, operators::NOT_EQUALS, operators::IN].contains(&&**name);
+        if !target.as_deref().into_iter().chain(args).any(is_path)
+            || !(is_from_the_start || name == "endsWith" || name == "contains")
+        {
+            return Ok(());
+        }
+        args.iter().try_for_each(|argument| match &argument.expr {
+            Expr::Literal(LiteralValue::String(path)) if path.inner().contains('*') => {
+                Err("`*` is no wildcard here; use `startsWith`, `endsWith` or `matches`".into())
+            }
+            Expr::Literal(LiteralValue::String(path))
+                if is_from_the_start
+                    && (path.inner().starts_with("./") || (path.inner().starts_with('/') && !self.may_be_absolute)) =>
+            {
+                Err(format!(
+                    "no path starts like {:?}; paths are from the project's top, as in \"src/a.rs\"",
+                    path.inner()
+                ))
+            }
+            _ => Ok(()),
+        })
     }
 
     fn call(&self, CallExpr { func_name: name, args, .. }: &CallExpr) -> Result<(), String> {

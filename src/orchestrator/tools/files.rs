@@ -53,7 +53,7 @@ file_tools! {
 }
 
 /// A path from the project's top, however it is spelt. One outside the project is absolute.
-fn plain(path: &str) -> String {
+pub fn plain(path: &str) -> String {
     // The project is at `/workspace/repos/<slug>` or `/workspace/projects/<slug>`.
     let mut steps = if path.starts_with('/') { Vec::new() } else { vec!["workspace", "", ""] };
     for step in path.split('/') {

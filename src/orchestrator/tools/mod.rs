@@ -100,6 +100,7 @@ pub fn is_unset(value: &Value) -> bool {
 pub fn complete(facts: &mut ActionFacts) -> Result<Option<Workflow>, String> {
     let names: Vec<_> = all().map(|tool| tool.name).collect();
     let at = *facts.at.insert(facts.point());
+    facts.files.iter_mut().for_each(|path| *path = files::plain(path));
     for name in facts.called.iter_mut().chain(Some(&mut facts.tool).filter(|name| !name.is_empty())) {
         *name = known(name, "tool", &names)?;
     }

@@ -85,7 +85,7 @@ pub struct Scores {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RuleScore {
     /// Its number.
-    pub rule: usize,
+    pub rule: std::num::NonZeroUsize,
     /// From 0 to 1.
     #[serde(deserialize_with = "fraction")]
     pub score: f64,
