@@ -40,7 +40,7 @@ fn coding_call(body: &[u8], triaged_at: &Mutex<Option<Instant>>) -> Option<Bytes
         ("submit", json!({ "answer": REPLY }))
     } else if body.contains(r#""scores""#) {
         ("submit", json!({ "scores": [], "verdict": "accept" }))
-    } else if body.contains(r#""delegate""#) && !body.contains("tool_call_id") {
+    } else if body.contains("their project `") && !body.contains("tool_call_id") {
         ("delegate", json!({ "worker": "coding-worker", "task": "What is a mutex?" }))
     } else {
         return None;
@@ -79,7 +79,7 @@ pub fn start() -> Result<Model> {
         bytes.store(body.len(), Relaxed);
         match serde_json::from_slice(&body) {
             Ok(Request { stream: true, tools }) => {
-                let call = (tools.len() != 2).then(|| coding_call(&body, &triaged_at)).flatten();
+                let call = (!tools.is_empty()).then(|| coding_call(&body, &triaged_at)).flatten();
                 ([(CONTENT_TYPE, "text/event-stream")], call.unwrap_or(streamed))
             }
             _ => ([(CONTENT_TYPE, "application/json")], whole),

@@ -107,3 +107,13 @@ CREATE TABLE protocol_history (
     text     TEXT NOT NULL
 ) STRICT;
 CREATE INDEX history_by_protocol ON protocol_history (protocol);
+
+-- What calls handed to the person.
+CREATE TABLE files (
+    id      TEXT NOT NULL,
+    event   INTEGER NOT NULL REFERENCES events ON DELETE CASCADE,
+    name    TEXT NOT NULL,
+    content BLOB NOT NULL,
+    UNIQUE (event, id)
+) STRICT;
+CREATE INDEX files_by_id ON files (id);

@@ -341,6 +341,8 @@ pub enum Request {
     List,
     /// Ends with the same, or with None if `known` is still its generation.
     Catalog { known: u64 },
+    /// Ends with each [`Handoff`], the newest first.
+    Handoffs,
     /// Ends with an [`Inspection`].
     Inspect { id: Id },
     /// Stages a package, and changes nothing. Ends with an [`Inspection`].
@@ -476,6 +478,39 @@ pub struct Handoff {
     pub kind: Kind,
     pub id: Id,
     pub digest: String,
+}
+
+impl fmt::Display for Handoff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}, digest {}", self.kind.noun(), self.id, text::head(&self.digest, 12))
+    }
+}
+
+pub struct GitSource {
+    pub url: String,
+    pub git_ref: String,
+    pub path: String,
+}
+
+impl GitSource {
+    /// The address of a folder's page, as GitHub and GitLab have it, gives what is left empty.
+    pub fn new(url: &str, git_ref: &str, path: &str) -> Self {
+        let page = url
+            .split_once("/tree/")
+            .filter(|(repository, _)| url.starts_with("http") && repository.matches('/').count() >= 4);
+        let (url, rest) = page.map_or((url, ""), |(repository, rest)| (repository.trim_end_matches("/-"), rest));
+        let (named, within) = rest.split_once('/').unwrap_or((rest, ""));
+        let or = |given: &str, other: &str| if given.is_empty() { other } else { given }.trim_matches('/').to_owned();
+        Self { url: url.into(), git_ref: or(git_ref, named), path: or(path, within) }
+    }
+}
+
+/// Puts this text into a package as its `mcp.toml`.
+pub fn append_server(archive: &mut tar::Builder<impl std::io::Write>, text: &str) -> std::io::Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(text.len() as u64);
+    header.set_mode(0o644);
+    archive.append_data(&mut header, Kind::Mcp.manifest_file(), text.as_bytes())
 }
 
 /// The check without which there is no hand-off.

@@ -246,6 +246,20 @@ impl Pool {
         }
     }
 
+    /// Sends a request whose one update is followed by bytes.
+    pub async fn download<E: DeserializeOwned>(self: &Arc<Self>, request: &impl Serialize) -> Result<(Vec<u8>, E)> {
+        let (mut exchange, mut content) = (self.start(request).await?, Vec::new());
+        loop {
+            match exchange.next::<IgnoredAny, E>().await? {
+                Frame::End(outcome) => return outcome.map(|end| (content, end)),
+                Frame::Update(_) => {
+                    content =
+                        exchange.chunk().await.map_err(|error| Kind::Unavailable.because(error))?.unwrap_or_default()
+                }
+            }
+        }
+    }
+
     async fn channel(&self) -> Result<Channel> {
         if let Some(channel) = std::iter::from_fn(|| self.idle.lock().pop()).find(Channel::is_open) {
             return Ok(channel);

@@ -37,6 +37,8 @@ pub enum Action {
     Cancel { event: String },
     /// Ends with a [`Trace`]. Without an event, of the newest.
     Trace { event: Option<String> },
+    /// Its content follows the one update. Ends with its name.
+    File { id: String },
     /// Ends with text in the OpenMetrics format.
     Metrics,
     /// Ends with a [`SessionList`].

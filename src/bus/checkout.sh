@@ -5,7 +5,8 @@ set -eu
 url=$1 ref=${2:-HEAD}
 cd "$3"
 git init --quiet --template=
-if git fetch --quiet --depth 1 -- "$url" "$ref" 2>/dev/null; then
+# A plain web server cannot give a shallow copy.
+if git fetch --quiet --depth 1 -- "$url" "$ref" 2>/dev/null || git fetch --quiet -- "$url" "$ref" 2>/dev/null; then
     ref=FETCH_HEAD
 else
     # A server gives no commit by a short id, and some give none by its whole id.

@@ -30,6 +30,8 @@ pub enum Workflow {
     Coding,
     Research,
     Capabilities,
+    /// Of any worker that was added.
+    Worker,
 }
 
 /// What a result is.
@@ -64,6 +66,7 @@ impl Workflow {
             Self::Coding => "coding",
             Self::Research => "research",
             Self::Capabilities => "capabilities",
+            Self::Worker => "worker",
         }
     }
 }
@@ -95,6 +98,8 @@ pub struct ActionFacts {
     #[serde(deserialize_with = "any_case")]
     pub kind: Yield,
     pub tool: String,
+    /// The id of the skill, tool, worker or MCP server, if it was added.
+    pub capability: String,
     pub args: BTreeMap<String, Value>,
     pub worker: String,
     pub text: String,

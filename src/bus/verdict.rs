@@ -122,6 +122,14 @@ impl fmt::Display for Decision {
     }
 }
 
+/// `GET /api/chat/files/{id}` gives its content.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HandedFile {
+    pub id: String,
+    pub name: String,
+    pub bytes: u32,
+}
+
 /// What really happened in a turn, its workers included. Code writes it from the journal.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -132,6 +140,10 @@ pub struct Receipt {
     pub landed: Vec<String>,
     /// The branches that got a commit.
     pub committed: Vec<String>,
+    /// What was done to capabilities.
+    pub changed: Vec<String>,
+    /// Those that calls handed to the person.
+    pub files: Vec<HandedFile>,
     /// On each task's last files.
     pub checks: Vec<Check>,
     /// The files and conversations that a model was shown.
@@ -159,6 +171,10 @@ impl Receipt {
         lines.extend(self.refusals.iter().cloned().chain(self.approvals.iter().map(Decision::to_string)));
         lines.extend(
             list("landed", self.landed.clone()).into_iter().chain(list("committed to", self.committed.clone())),
+        );
+        lines.extend(self.changed.iter().cloned());
+        lines.extend(
+            self.files.iter().map(|file| format!("made {}, which `sim-one file {}` saves", file.name, file.id)),
         );
         lines.extend(self.untrusted.then(|| "this conversation is untrusted".into()));
         let nothing = if self.tools.is_empty() { "no tool used, " } else { "" };

@@ -150,7 +150,7 @@ pub enum SymbolQuery {
 }
 
 /// Create a file, or replace all of one. To change part of a file, use edit_file.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Write {
     pub path: String,

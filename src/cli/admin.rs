@@ -119,6 +119,14 @@ pub async fn token(instance: &Instance, command: TokenCommand, output: Output) -
     }
 }
 
+pub async fn set_secret(instance: &Instance, name: &Name, value: &str) -> Result<()> {
+    // The bus drops a caller that sends one.
+    anyhow::ensure!(!value.contains('\0'), "a secret is one line of ASCII");
+    let egress = EgressProxy::new(&bus::connect(instance).await?).await?;
+    authenticate(instance, Privilege::Secrets).await;
+    answer(egress.set_secret(name, value)).await
+}
+
 pub async fn secret(instance: &Instance, command: SecretCommand, output: Output) -> Result<()> {
     let egress = EgressProxy::new(&bus::connect(instance).await?).await?;
     authenticate(instance, Privilege::Secrets).await;
@@ -128,9 +136,7 @@ pub async fn secret(instance: &Instance, command: SecretCommand, output: Output)
                 true => rpassword::prompt_password(format!("Value of {name} (not shown): ")),
                 false => text::read(stdin(), 1 << 16),
             };
-            let value = value.context("cannot read the secret")?;
-            anyhow::ensure!(!value.contains('\0'), "a secret is one line of ASCII");
-            answer(egress.set_secret(&name, &value)).await
+            set_secret(instance, &name, &value.context("cannot read the secret")?).await
         }
         SecretCommand::List => {
             let if_empty = "No secrets. `sim-one secret set NAME` stores one.";

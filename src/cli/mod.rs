@@ -4,11 +4,13 @@ mod admin;
 mod approvals;
 mod ask;
 mod audit;
+mod capability;
 mod code;
 mod conversation;
 mod desktop;
 mod doctor;
 mod exec;
+mod file;
 mod gateway;
 mod manual;
 mod output;
@@ -31,7 +33,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::output::Output;
-use crate::{instance::Instance, text};
+use crate::{bus::capability::Kind, instance::Instance, text};
 
 /// A self-hosted AI agent that stays safe when the model does not behave.
 ///
@@ -101,6 +103,26 @@ enum Command {
     /// Manage the stored rules that govern each turn
     #[command(subcommand)]
     Protocol(protocols::Command),
+    /// Manage skills: instructions, with any scripts, that the model reads on demand
+    #[command(subcommand)]
+    Skill(capability::Command),
+    /// Manage tools: programs that the model can call, each in a sandbox of its own
+    #[command(subcommand)]
+    Tool(capability::Command),
+    /// Manage workers: instructions and a list of tools, which the model can delegate to
+    #[command(subcommand)]
+    Worker(capability::Command),
+    /// Manage MCP servers
+    #[command(subcommand)]
+    Mcp(capability::Command),
+    /// List the names of the built-in tools, workers and skills, which no capability can take
+    Builtins,
+    /// Save a file that a receipt names
+    File {
+        id: String,
+        /// Where; by default here, under its own name
+        path: Option<std::path::PathBuf>,
+    },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -147,6 +169,12 @@ async fn run(command: Option<Command>, output: Output) -> Result<ExitCode> {
         Some(Command::Token(command)) => admin::token(&instance, command, output).await,
         Some(Command::Secret(command)) => admin::secret(&instance, command, output).await,
         Some(Command::Protocol(command)) => protocols::run(&instance, command, output).await,
+        Some(Command::Skill(command)) => capability::run(&instance, Kind::Skill, command, output).await,
+        Some(Command::Tool(command)) => capability::run(&instance, Kind::Tool, command, output).await,
+        Some(Command::Worker(command)) => capability::run(&instance, Kind::Worker, command, output).await,
+        Some(Command::Mcp(command)) => capability::run(&instance, Kind::Mcp, command, output).await,
+        Some(Command::Builtins) => capability::builtins(output),
+        Some(Command::File { id, path }) => file::run(&instance, &id, path).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -80,8 +80,11 @@ pub struct Described {
     /// A call of this tool
     #[arg(long, value_name = "NAME", help_heading = "The action")]
     tool: Option<String>,
+    /// A use of this skill, tool, MCP server or, with --worker, worker
+    #[arg(long, value_name = "ID", help_heading = "The action")]
+    capability: Option<String>,
     /// An argument of that call; the value is text, unless it is JSON
-    #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = argument, requires = "tool", help_heading = "The action")]
+    #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = argument, help_heading = "The action")]
     arguments: Vec<(String, Value)>,
     /// A delegation to this worker
     #[arg(long, value_name = "NAME", help_heading = "The action")]
@@ -125,6 +128,7 @@ impl Described {
         let action = ActionFacts {
             at: self.at,
             tool: self.tool.unwrap_or_default(),
+            capability: self.capability.unwrap_or_default(),
             args: self.arguments.into_iter().collect(),
             worker: self.worker.unwrap_or_default(),
             text: self.text.unwrap_or_default(),
@@ -152,6 +156,18 @@ fn state(protocol: &ProtocolRecord) -> &'static str {
     }
 }
 
+/// A clause may name another person's capability, or one that is yet to be added, so this is no error.
+async fn remark_on_capabilities(instance: &Instance, file: &str) {
+    let file: Value = toml::from_str(file).unwrap_or_default();
+    let clauses = file["enforce"].as_array().into_iter().flatten().filter_map(Value::as_object);
+    for named in clauses.flat_map(|clause| clause.values()).filter_map(|target| target["capability"].as_str()) {
+        let known = super::capability::all(instance).await.unwrap_or_default().records;
+        if !known.iter().any(|record| record.manifest.id.resembles(&named.to_lowercase())) {
+            remark(&format!("You see no capability named {named}. Until there is one, that clause binds nothing."));
+        }
+    }
+}
+
 pub async fn run(instance: &Instance, command: Command, output: Output) -> Result<()> {
     let bus = bus::connect(instance).await?;
     let orchestrator = OrchestratorProxy::new(&bus).await?;
@@ -176,6 +192,7 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             {
                 remark(&format!("You see no token named {client}. Until there is one, this protocol selects nothing."));
             }
+            remark_on_capabilities(instance, &text).await;
             output.value(&record, |record| {
                 let tried = if examples == 0 {
                     String::new()

@@ -89,24 +89,36 @@ fn lost(error: io::Error) -> Failure {
 }
 
 pub async fn exchange<T: DeserializeOwned>(instance: &Instance, action: Action, upload: Option<Upload>) -> Result<T> {
-    converse(instance, action, upload, Sink::new(io::stdout())).await
+    exchange_by(instance, "OpenChannel", action, upload).await
+}
+
+/// `method` opens the channel, and so decides its rights.
+pub async fn exchange_by<T: DeserializeOwned>(
+    instance: &Instance,
+    method: &str,
+    action: Action,
+    upload: Option<Upload>,
+) -> Result<T> {
+    converse(instance, method, action, upload, Sink::new(io::stdout())).await
 }
 
 /// Gives the output in place of printing it.
 pub async fn capture<T: DeserializeOwned>(instance: &Instance, action: Action) -> Result<(Vec<u8>, T)> {
     let mut output = Vec::new();
-    let answer = converse(instance, action, None, Sink { to: Box::new(&mut output), terminal: None }).await?;
+    let answer =
+        converse(instance, "OpenChannel", action, None, Sink { to: Box::new(&mut output), terminal: None }).await?;
     Ok((output, answer))
 }
 
 async fn converse<T: DeserializeOwned>(
     instance: &Instance,
+    method: &str,
     action: Action,
     upload: Option<Upload>,
     output: Sink<'_>,
 ) -> Result<T> {
     let bus = bus::connect(instance).await?;
-    let Channel { mut reader, mut writer } = Channel::to(Service::Sandbox, "OpenChannel", &bus).await?;
+    let Channel { mut reader, mut writer } = Channel::to(Service::Sandbox, method, &bus).await?;
     writer.send(&Request { owner: String::new(), action }).await.map_err(lost)?;
     let asking = Asking::default();
     tokio::select! {

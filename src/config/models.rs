@@ -38,6 +38,9 @@ pub enum ProfileName {
     TestDebug,
     CodeReview,
     Github,
+    CapabilityManager,
+    /// Any that was added.
+    Worker,
 }
 
 impl ProfileName {
@@ -51,6 +54,8 @@ impl ProfileName {
             Self::TestDebug => "Test/Debug",
             Self::CodeReview => "Code Review",
             Self::Github => "GitHub",
+            Self::CapabilityManager => "Capability Manager",
+            Self::Worker => "Worker",
         }
     }
 }

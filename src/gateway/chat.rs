@@ -126,6 +126,21 @@ pub async fn trace(
         .map(Json)
 }
 
+/// Get a file that a receipt names
+#[utoipa::path(get, path = "/api/chat/files/{id}", params(("id" = String, Path)),
+    responses((status = OK, body = String, content_type = "application/octet-stream")),
+)]
+pub async fn file(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Result<Response> {
+    let (content, name): (_, String) = gateway.orchestrator.download(&caller.asks(Action::File { id })).await?;
+    let name = percent_encoding::utf8_percent_encode(&name, percent_encoding::NON_ALPHANUMERIC);
+    let disposition = [("content-disposition", format!("attachment; filename*=UTF-8''{name}"))];
+    Ok((disposition, [("x-content-type-options", "nosniff")], content).into_response())
+}
+
 /// Cancel a turn
 #[utoipa::path(post, path = "/api/chat/events/{eventId}/cancel", params(("eventId" = String, Path)),
     responses((status = OK, description = "The ended turn. One that had already ended is unchanged.", body = Turn)),

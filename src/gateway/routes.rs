@@ -23,6 +23,7 @@ fn all() -> OpenApiRouter<Arc<Gateway>> {
         .routes(routes!(chat::get))
         .routes(routes!(chat::trace))
         .routes(routes!(chat::cancel))
+        .routes(routes!(chat::file))
         .routes(routes!(sessions::list))
         .routes(routes!(sessions::change, sessions::delete))
         .routes(routes!(sessions::transcript))

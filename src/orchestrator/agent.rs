@@ -15,7 +15,7 @@ use super::{
     protocols::Bundle,
     scope::{Halt, Scope},
     sessions,
-    tools::remember,
+    tools::{SUBMIT, remember},
     turns::Live,
 };
 use crate::{
@@ -38,9 +38,16 @@ pub async fn turn(
     journal: &mut Journal,
     past: &mut Option<History>,
 ) -> Result<Outcome, Halt> {
-    let (bundle, history) = load(orchestrator, live, journal, past.take()).await?;
+    let catalog = orchestrator.catalogs.get(&orchestrator.effects, &live.event.owner);
+    let (loaded, catalog) = tokio::join!(load(orchestrator, live, journal, past.take()), catalog);
+    let (bundle, history) = loaded?;
+    let catalog = catalog.unwrap_or_else(|failure| {
+        journal.note(Step::Warned(format!("This turn has none of your capabilities: {failure}.")));
+        Arc::default()
+    });
     journal.note(Step::Protocols(bundle.ids()));
-    let (scope, past) = (Scope { orchestrator, live, bundle: &bundle, assignment: None }, past.insert(history));
+    let (scope, past) =
+        (Scope { orchestrator, live, bundle: &bundle, catalog: &catalog, assignment: None }, past.insert(history));
     let used = journal.worked_since(0);
     let work = async {
         match admit(scope, journal).await? {
@@ -83,18 +90,14 @@ pub async fn run(
     let house_rules =
         if profile.speaks { profile::house_rules(&scope.orchestrator.instructions_file)? } else { String::new() };
     let (model, compactor) = (Model::new(scope, profile, &house_rules)?, Model::new(scope, &profile::COMPACTION, "")?);
-    let gate = Gate {
-        scope,
-        tools: if model.takes_tools { profile.tools(&scope.live.event) } else { Vec::new() },
-        speaks: profile.speaks,
-    };
-    let limit = scope.limits().steps.filter(|(steps, _)| *steps <= profile.max_steps);
-    let max_steps = limit.as_ref().map_or(profile.max_steps, |(steps, _)| *steps);
+    let gate = Gate { scope, kit: &model.kit, profile };
+    let limit = scope.limits().steps.filter(|(steps, _)| *steps <= model.kit.max_steps);
+    let max_steps = limit.as_ref().map_or(model.kit.max_steps, |(steps, _)| *steps);
     loop {
         if profile.speaks {
             hold_if_needed(scope, journal);
         }
-        match plan::next(journal.steps(), max_steps, !profile.speaks) {
+        match plan::next(journal.steps(), max_steps, model.kit.has(SUBMIT)) {
             Next::AskModel => ask(&model, &compactor, message, past, scope.live, journal).await?,
             Next::Call { call, effect } => gate.pass(&call, effect, journal).await?,
             Next::Nudge => journal.note(Step::Nudged),

@@ -5,12 +5,28 @@ use serde::de::DeserializeOwned;
 
 use super::{
     agent,
+    gate::Permit,
     history::History,
     journal::{self, Journal, Step},
     profile::Profile,
     scope::{Halt, Scope},
 };
-use crate::{bus::chat::Status, failure::Kind};
+use crate::{
+    bus::chat::Status,
+    failure::{Kind, Result},
+};
+
+/// More than the sessions that a task can have.
+pub const LANES_PER_TASK: i64 = 1000;
+
+/// The lane of a task, whose sessions have those after it.
+pub async fn open_task(permit: &Permit<'_>, title: &str) -> Result<Journal> {
+    let mut journal = permit.scope().open(permit.place as i64 * LANES_PER_TASK, permit.lane, title).await?;
+    if journal.steps().len() == 1 {
+        journal.note(Step::Spent { lane: permit.lane, usage: Default::default(), called: permit.called.clone() });
+    }
+    Ok(journal)
+}
 
 /// Runs it, or takes it up where it stood. The inner error is what it said in place of a result.
 pub fn run<'a, T: DeserializeOwned>(

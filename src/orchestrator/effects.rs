@@ -12,13 +12,14 @@ use super::{
 use crate::{
     bus::{
         Service,
+        capability::{self, WORKSHOP},
         channel::{Exchange, Frame, Pool},
         chat,
         hints::Hints,
         sandbox::{Action, Request, Update},
         work::Work,
     },
-    failure::{Kind, Result},
+    failure::Result,
 };
 
 /// How often a request is made again because the broker went away during it.
@@ -35,7 +36,7 @@ fn request(event: &Event, action: Action) -> Request {
 
 /// The owner, project and session come from the stored event, and from nothing else.
 fn in_draft(event: &Event, work: Work) -> Result<Request> {
-    let project = event.project.as_deref().ok_or_else(|| Kind::Invalid.because("the message names no project"))?;
+    let project = event.project.as_deref().unwrap_or(WORKSHOP);
     Ok(request(event, Action::Work { project: project.parse()?, session: event.session.clone(), work }))
 }
 
@@ -44,9 +45,29 @@ impl Effects {
         Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints }
     }
 
-    /// The broker's ledger makes each request safe to repeat. A command's prompts and notices go to the person.
     pub async fn work<T: DeserializeOwned>(&self, live: &Live, work: Work) -> Result<T> {
-        let (request, mut reconnects) = (in_draft(&live.event, work)?, 0);
+        self.perform(live, in_draft(&live.event, work)?).await
+    }
+
+    pub async fn use_capability(&self, live: &Live, what: capability::Request) -> Result<capability::Outcome> {
+        self.perform(live, request(&live.event, Action::Capability(what.into()))).await
+    }
+
+    /// For a request that can safely be made twice.
+    pub async fn about_capabilities<T: DeserializeOwned>(&self, owner: &str, what: capability::Request) -> Result<T> {
+        self.sandbox.call_repeatable(&Request { owner: owner.into(), action: Action::Capability(what.into()) }).await
+    }
+
+    /// A file that the session's last call has handed back.
+    pub async fn fetch(&self, event: &Event, name: &str) -> Result<Vec<u8>> {
+        let fetch = capability::Request::Fetch { session: event.session.clone(), name: name.into() };
+        let (content, ()) = self.sandbox.download(&request(event, Action::Capability(fetch.into()))).await?;
+        Ok(content)
+    }
+
+    /// The broker's ledger makes each request safe to repeat. A command's prompts and notices go to the person.
+    async fn perform<T: DeserializeOwned>(&self, live: &Live, request: Request) -> Result<T> {
+        let mut reconnects = 0;
         loop {
             let (mut exchange, mut asking) = (self.sandbox.start(&request).await?, false);
             let ended = loop {

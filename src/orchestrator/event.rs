@@ -139,6 +139,17 @@ pub fn all_text(db: &Connection, event: &Event) -> Result<String> {
     Ok(parts.map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
 }
 
+/// The first of these that the person has written nowhere in the session.
+pub fn first_unsaid(db: &Connection, event: &Event, words: Vec<String>) -> Result<Option<String>> {
+    let mut said = db.prepare("SELECT 1 FROM events WHERE session = ? AND kind = 'message' AND instr(message, ?)")?;
+    for word in words {
+        if !said.exists((&event.session, &word))? {
+            return Ok(Some(word));
+        }
+    }
+    Ok(None)
+}
+
 /// A turn as it stands on disk.
 pub fn stored_turn(db: &Connection, owner: &str, id: &str) -> Result<Turn> {
     let event = owned(db, owner, id)?;

@@ -8,16 +8,23 @@ use super::{
     coding, critic,
     event::Event,
     journal::{self, Journal, Step},
+    kit::Kit,
+    profile::Profile,
+    protocols::Bundle,
     scope::{Halt, Scope},
-    tools::{self, Action, Performed, SUBMIT, Tool},
+    tools::{self, Action, Performed, SUBMIT},
 };
 use crate::{
     bus::{
+        approval::Demand,
+        capability,
         chat::Update,
         model::{Call, ToolResult},
-        protocol::{ActionFacts, Point, Yield},
+        protocol::{ActionFacts, Point, Workflow, Yield},
+        verdict::Answer,
         work::Work,
     },
+    config::models::ProfileName,
     failure::{Kind, Result},
     log,
     store::Store,
@@ -26,10 +33,8 @@ use crate::{
 
 pub struct Gate<'a> {
     pub scope: Scope<'a>,
-    /// The tools attached to the running profile.
-    pub tools: Vec<&'static Tool>,
-    /// Whether that is the profile which answers the person.
-    pub speaks: bool,
+    pub kit: &'a Kit<'a>,
+    pub profile: &'static Profile,
 }
 
 /// Leave to perform one call. Only the gate makes one, and it is all that a tool knows of the world.
@@ -45,6 +50,9 @@ pub struct Permit<'a> {
     pub follows_a_failure: bool,
     /// The tools that have run before it in its session.
     pub called: Vec<String>,
+    pub kit: &'a Kit<'a>,
+    /// The protocols that want its owner asked, if that is left to the broker.
+    pub demands: Vec<Demand>,
 }
 
 impl<'a> Permit<'a> {
@@ -66,6 +74,11 @@ impl<'a> Permit<'a> {
         self.scope.work(work).await
     }
 
+    /// For a request that changes nothing.
+    pub async fn about_capabilities<T: DeserializeOwned>(&self, request: capability::Request) -> Result<T> {
+        self.scope.orchestrator.effects.about_capabilities(&self.event().owner, request).await
+    }
+
     /// For the receipt.
     pub fn has_read(&self, source: String) {
         self.scope.live.note(Step::Read(source));
@@ -82,6 +95,7 @@ struct Cleared {
     action: Box<dyn Action>,
     facts: ActionFacts,
     is_approved: bool,
+    demands: Vec<Demand>,
 }
 
 impl Gate<'_> {
@@ -98,10 +112,13 @@ impl Gate<'_> {
         let cleared = self.clear(call, &place, journal).await?;
         // A name that is no tool's is the model's own text, which stays out of the log and the stream.
         let (tool, is_refused) = (tools::name_of(call), cleared.is_err());
-        match (&cleared, self.speaks) {
+        let shown = cleared.as_ref().map_or(tool, |cleared| &cleared.facts.tool);
+        // Metrics and the log are not one person's, so they name none of their capabilities.
+        let tool = if shown == tool { tool } else { "capability" };
+        match (&cleared, self.profile.speaks) {
             _ if resumed.is_some() => {}
-            (_, true) => live.show(Update::Tool { name: tool.into() }),
-            (Ok(cleared), false) => self.show(&format!("{tool} {}", cleared.action.subject())),
+            (_, true) => live.show(Update::Tool { name: shown.into() }),
+            (Ok(cleared), false) => self.show(&format!("{shown} {}", cleared.action.subject())),
             (Err(_), false) => {}
         }
         let outcome = match cleared {
@@ -121,6 +138,8 @@ impl Gate<'_> {
                     used,
                     follows_a_failure,
                     called: journal::called(journal.steps()),
+                    kit: self.kit,
+                    demands: cleared.demands.clone(),
                 };
                 self.perform(cleared, permit, &place, journal).await?
             }
@@ -145,7 +164,7 @@ impl Gate<'_> {
         if !is_refused {
             tracing::info!(target: log::ROUTINE, message_id = log::TOOL_CALLED, sim_one_event = live.event.id, tool, failed, "called {tool}");
         }
-        if let (Err(error), false) = (&outcome, self.speaks) {
+        if let (Err(error), false) = (&outcome, self.profile.speaks) {
             self.show(error);
         }
         let content = outcome.unwrap_or_else(|error| format!("Error: {error}"));
@@ -154,45 +173,49 @@ impl Gate<'_> {
 
     fn show(&self, progress: &str) {
         // The critic's findings may quote what it refuses.
-        if self.tools.iter().any(|tool| tool.name != SUBMIT) {
+        if self.profile.name != ProfileName::Critic {
             self.scope.live.show(Update::Progress { stage: "tool".into(), text: text::one_line(progress, 160) });
         }
     }
 
     /// Attached to this profile, arguments valid, protocols allow.
     async fn clear(&self, call: &Call, place: &str, journal: &mut Journal) -> Result<Result<Cleared, String>, Halt> {
-        let (scope, bundle) = (self.scope, self.scope.bundle);
-        let Some(tool) = self.tools.iter().find(|tool| tool.name == call.name) else {
-            let allowed: Vec<_> =
-                self.tools.iter().filter(|tool| tool.is_offered(scope)).map(|tool| tool.name).collect();
-            return Ok(Err(format!(
-                "you have no tool {:?}. Your tools: [{}]",
-                text::head(&call.name, 64),
-                allowed.join(", ")
-            )));
-        };
-        if call.cut_off {
-            return Ok(Err("the arguments were cut off by the output limit. Make the call again, shorter".into()));
-        }
-        let (action, mut facts) = match tool.parse(&call.arguments, scope.worker()) {
+        let (action, mut facts) = match self.kit.parse(call) {
             Ok(parsed) => parsed,
             Err(problem) => return Ok(Err(problem)),
         };
-        if let Some(workflow) = action.workflow().filter(|workflow| !bundle.workflows.contains(workflow)) {
+        if let Some(workflow) =
+            action.workflows(self.kit).into_iter().find(|workflow| !self.scope.bundle.workflows.contains(workflow))
+        {
             journal.note(Step::Entered(workflow));
             return Err(Halt::Reload);
         }
         // A session must be able to end, and what it submits is judged as a result.
-        if tool.name == SUBMIT || (action.is_judged_as_a_result() && tool.is_offered(scope)) {
-            return Ok(Ok(Cleared { action, facts, is_approved: false }));
+        if facts.tool == SUBMIT || (action.is_judged_as_a_result() && !self.scope.forbids(&facts.tool, "")) {
+            return Ok(Ok(Cleared { action, facts, is_approved: false, demands: Vec::new() }));
         }
+        let fresh = self.fresh_protocols().await?;
+        let scope = Scope { bundle: fresh.as_ref().unwrap_or(self.scope.bundle), ..self.scope };
         facts.called = journal::called(journal.steps());
-        let critique = critic::clear(scope, journal, place, &facts, None).await?;
+        let (critique, is_left_open) = match action.is_asked_by_the_broker() {
+            true => (critic::judge(scope, journal, &facts, None).await, true),
+            false => (critic::clear(scope, journal, place, &facts, None).await?, false),
+        };
         Ok(if critique.passes() {
-            Ok(Cleared { action, facts, is_approved: critique.is_approved })
+            let demands = if is_left_open { critique.demands } else { Vec::new() };
+            Ok(Cleared { action, facts, is_approved: critique.is_approved, demands })
         } else {
             Err(critique.findings())
         })
+    }
+
+    /// Each call of the capability manager's is judged under the protocols of that moment.
+    async fn fresh_protocols(&self) -> Result<Option<Bundle>> {
+        if self.scope.workflow() != Workflow::Capabilities {
+            return Ok(None);
+        }
+        let (event, entered) = (self.scope.live.event.clone(), self.scope.bundle.workflows.clone());
+        self.scope.orchestrator.store.run(move |db| Bundle::load(db, &event, entered).map(Some)).await
     }
 
     async fn perform(
@@ -202,14 +225,22 @@ impl Gate<'_> {
         place: &str,
         journal: &mut Journal,
     ) -> Result<Result<String, String>, Halt> {
-        let (scope, effect, Cleared { action, facts, is_approved }) = (self.scope, permit.effect(), cleared);
+        let (scope, effect, Cleared { action, facts, mut is_approved, .. }) = (self.scope, permit.effect(), cleared);
+        let (may_be_approved, mut handed) = (action.is_asked_by_the_broker(), None);
         let performed = action.perform(permit).await;
-        scope.live.take_notes().into_iter().for_each(|step| journal.note(step));
+        for step in scope.live.take_notes() {
+            is_approved |=
+                may_be_approved && matches!(&step, Step::Decided(decision) if decision.answer == Answer::Approved);
+            journal.note(step);
+        }
         let mut outcome = match performed {
             Ok(Performed::Parked(wait)) => return Err(Halt::Parked(wait)),
             Ok(Performed::Done(content)) => Ok(content),
             Ok(Performed::Recorded(step, content)) => {
-                journal.note(*step);
+                match *step {
+                    files @ Step::Handed(_) => handed = Some(files),
+                    other => journal.note(other),
+                }
                 Ok(content)
             }
             Err(failure) => {
@@ -228,6 +259,8 @@ impl Gate<'_> {
                 outcome = Err(format!("it ran, and its result is withheld: {}", critique.judgement.reasons()));
             }
         }
+        // Files are part of the result, and are withheld with it.
+        handed.into_iter().filter(|_| outcome.is_ok()).for_each(|files| journal.note(files));
         if is_approved {
             let fault = outcome.is_err().then(|| "it gave no result".into());
             critic::conclude(scope, journal, format!("the approved call of {}", output.tool), fault);

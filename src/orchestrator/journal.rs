@@ -19,7 +19,7 @@ use crate::{
         chat::{Status, Task, Turn, Usage},
         model::{Completion, Stop, ToolResult},
         protocol::{Point, Workflow},
-        verdict::{Decision, Receipt, Verdict},
+        verdict::{Decision, HandedFile, Receipt, Verdict},
     },
     failure::Result,
     store::{Json, Store},
@@ -70,6 +70,9 @@ pub enum Step {
     Committed(String),
     Read(String),
     Warned(String),
+    /// For the receipt too: a change to the capabilities, as the broker told it, and files for the person.
+    Changed(String),
+    Handed(Vec<HandedFile>),
     /// This source made the session untrusted.
     Marked(String),
     /// The result of the next unanswered call.

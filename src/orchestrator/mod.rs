@@ -6,6 +6,7 @@
 
 mod admission;
 mod agent;
+mod catalog;
 mod child;
 mod coding;
 mod consent;
@@ -13,10 +14,12 @@ mod context;
 mod critic;
 mod effects;
 mod event;
+mod files;
 mod gate;
 mod history;
 mod interface;
 mod journal;
+mod kit;
 mod metrics;
 mod models;
 mod plan;
@@ -30,12 +33,13 @@ mod sessions;
 mod tools;
 mod trace;
 mod turns;
+mod worker;
 
 use std::{path::PathBuf, sync::Arc};
 
 use self::{
-    consent::Consents, effects::Effects, history::Recent, interface::Interface, metrics::Metrics, search::Indexer,
-    turns::Turns,
+    catalog::Catalogs, consent::Consents, effects::Effects, history::Recent, interface::Interface, metrics::Metrics,
+    search::Indexer, turns::Turns,
 };
 use crate::{
     bus::{Service, channel::Pool, hints::Hints},
@@ -51,6 +55,7 @@ struct Orchestrator {
     egress: Arc<Pool>,
     effects: Effects,
     consents: Consents,
+    catalogs: Catalogs,
     metrics: Metrics,
     config: Current,
     instructions_file: PathBuf,
@@ -66,6 +71,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         egress: Pool::new(Service::Egress, daemon.bus.clone()),
         effects: Effects::new(&daemon.bus, hints.clone()),
         consents: Consents::new(&daemon.bus, hints),
+        catalogs: Catalogs::default(),
         metrics: Metrics::new(),
         config: daemon.config.clone(),
         instructions_file: daemon.instance.instructions_file(),

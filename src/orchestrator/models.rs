@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{profile::Profile, scope::Scope};
+use super::{kit::Kit, profile::Profile, scope::Scope};
 use crate::{
     bus::{
         channel::Frame,
@@ -22,8 +22,7 @@ pub struct Model<'a> {
     profile: &'static Profile,
     system: String,
     tools: Vec<Arc<ToolSpec>>,
-    /// Whether the card may be offered tools at all.
-    pub takes_tools: bool,
+    pub kit: Kit<'a>,
     /// The bytes left for messages.
     pub room: usize,
 }
@@ -37,12 +36,12 @@ impl<'a> Model<'a> {
             return Err(Kind::Failed
                 .because(format_args!("the card of the profile {} has `tools = false`", profile.name.title())));
         }
-        let system = profile.system_prompt(scope, house_rules);
-        let offered = profile.tools(event).into_iter().filter(|tool| card.tools && tool.is_offered(scope));
-        let (tools, sizes): (Vec<_>, Vec<usize>) = offered.map(|tool| tool.spec()).unzip();
+        let kit = if card.tools { Kit::of(scope, profile) } else { Kit::empty(scope, profile) };
+        let system = profile.system_prompt(scope, &kit, house_rules);
+        let (tools, sizes): (Vec<_>, Vec<usize>) = kit.specs().into_iter().unzip();
         let window = (card.context_tokens - card.output_tokens()) as usize * BYTES_PER_TOKEN;
         let room = window.saturating_sub(system.len() + sizes.iter().sum::<usize>());
-        Ok(Self { scope, profile, system, tools, takes_tools: card.tools, room })
+        Ok(Self { scope, profile, system, tools, kit, room })
     }
 
     pub async fn ask(&self, messages: Vec<Arc<Message>>) -> Result<Completion> {

@@ -6,10 +6,12 @@ use jiff::tz::TimeZone;
 
 use super::{
     event::Event,
+    kit::Kit,
     scope::Scope,
     tools::{self, Tool},
 };
 use crate::{
+    builtin::Agent,
     config::models::ProfileName,
     failure::{Kind, Result},
     text,
@@ -22,7 +24,7 @@ pub struct Profile {
     /// It answers the person, so it takes the house rules and the caller's instructions, and its text streams.
     pub speaks: bool,
     tools: &'static [&'static Tool],
-    /// Attached only for an event that names a project.
+    /// Attached, and offered first, for an event that names a project.
     project_tools: &'static [&'static Tool],
     /// Replies of the model in one turn.
     pub max_steps: u32,
@@ -32,7 +34,7 @@ pub static ORCHESTRATOR: Profile = Profile {
     name: ProfileName::Orchestrator,
     instructions: include_str!("prompts/orchestrator.md"),
     speaks: true,
-    tools: &[&tools::SEARCH_CONVERSATIONS, &tools::READ_MORE],
+    tools: &[&tools::SEARCH_CONVERSATIONS, &tools::READ_MORE, &tools::DELEGATE],
     project_tools: &[&tools::DELEGATE, &tools::LAND_DRAFT],
     max_steps: 25,
 };
@@ -55,8 +57,8 @@ pub static CRITIC: Profile = Profile {
     max_steps: 3,
 };
 
-/// The Coding Worker's profiles. Only its lead runs them, and no request can name one.
-const fn coding(
+/// Only a worker's lead runs one, and no request can name it.
+const fn private(
     name: ProfileName,
     instructions: &'static str,
     tools: &'static [&'static Tool],
@@ -73,26 +75,55 @@ macro_rules! reading_and {
 }
 
 pub static TRIAGE: Profile =
-    coding(ProfileName::Triage, include_str!("prompts/triage.md"), reading_and!(SUBMIT_TRIAGE), 25);
-pub static IMPLEMENTER: Profile = coding(
+    private(ProfileName::Triage, include_str!("prompts/triage.md"), reading_and!(SUBMIT_TRIAGE), 25);
+pub static IMPLEMENTER: Profile = private(
     ProfileName::Implementer,
     include_str!("prompts/implementer.md"),
     reading_and!(EDIT_FILE, EDIT_FILES, WRITE_FILE, SHELL, REMEMBER, SUBMIT_REPORT),
     100,
 );
-pub static TEST_DEBUG: Profile = coding(
+pub static TEST_DEBUG: Profile = private(
     ProfileName::TestDebug,
     include_str!("prompts/test-debug.md"),
     reading_and!(EDIT_FILE, EDIT_FILES, WRITE_FILE, SHELL, REMEMBER, SUBMIT_DIAGNOSIS),
     50,
 );
 pub static CODE_REVIEW: Profile =
-    coding(ProfileName::CodeReview, include_str!("prompts/code-review.md"), reading_and!(SUBMIT_REVIEW), 20);
+    private(ProfileName::CodeReview, include_str!("prompts/code-review.md"), reading_and!(SUBMIT_REVIEW), 20);
 pub static GITHUB: Profile =
-    coding(ProfileName::Github, include_str!("prompts/github.md"), &[&tools::SUBMIT_PUBLICATION], 4);
+    private(ProfileName::Github, include_str!("prompts/github.md"), &[&tools::SUBMIT_PUBLICATION], 4);
 
-pub static ALL: &[&Profile] =
-    &[&ORCHESTRATOR, &COMPACTION, &CRITIC, &TRIAGE, &IMPLEMENTER, &TEST_DEBUG, &CODE_REVIEW, &GITHUB];
+pub static CAPABILITY_MANAGER: Profile = private(
+    ProfileName::CapabilityManager,
+    include_str!("prompts/capability-manager.md"),
+    &[
+        &tools::LIST_CAPABILITIES,
+        &tools::INSPECT_CAPABILITY,
+        &tools::VALIDATE_CAPABILITY,
+        &tools::ADD_CAPABILITY,
+        &tools::UPDATE_CAPABILITY,
+        &tools::ENABLE_CAPABILITY,
+        &tools::DISABLE_CAPABILITY,
+        &tools::REMOVE_CAPABILITY,
+        &tools::READ_MORE,
+    ],
+    25,
+);
+/// One that was added. Its record gives its instructions, its other tools and its steps.
+pub static WORKER: Profile = private(ProfileName::Worker, include_str!("prompts/worker.md"), &[&tools::READ_MORE], 100);
+
+pub static ALL: &[&Profile] = &[
+    &ORCHESTRATOR,
+    &COMPACTION,
+    &CRITIC,
+    &TRIAGE,
+    &IMPLEMENTER,
+    &TEST_DEBUG,
+    &CODE_REVIEW,
+    &GITHUB,
+    &CAPABILITY_MANAGER,
+    &WORKER,
+];
 
 /// `instructions.md`, read for each turn so that an edit applies at once. One that cannot be read stops the turn.
 pub fn house_rules(file: &Path) -> Result<String> {
@@ -108,11 +139,25 @@ impl Profile {
 
     pub fn tools(&self, event: &Event) -> Vec<&'static Tool> {
         // A weak model takes the first tool that it sees.
-        [if event.project.is_some() { self.project_tools } else { &[] }, self.tools].concat()
+        let first = if event.project.is_some() { self.project_tools } else { &[] };
+        first
+            .iter()
+            .chain(self.tools.iter().filter(|tool| first.iter().all(|other| other.name != tool.name)))
+            .copied()
+            .collect()
+    }
+
+    /// The one whose capabilities it has. A profile that only reads or judges has none.
+    pub fn agent(&self) -> Option<Agent> {
+        match self.name {
+            ProfileName::Orchestrator => Some(Agent::Orchestrator),
+            ProfileName::Implementer | ProfileName::TestDebug => Some(Agent::CodingWorker),
+            _ => None,
+        }
     }
 
     /// What changes least comes first, and nothing changes within a day, so that providers' caches hit.
-    pub fn system_prompt(&self, scope: Scope, house_rules: &str) -> String {
+    pub fn system_prompt(&self, scope: Scope, kit: &Kit, house_rules: &str) -> String {
         let event = &scope.live.event;
         let mut prompt = self.instructions.trim().to_owned();
         let mut section = |title: &str, body: &str| {
@@ -128,6 +173,7 @@ impl Profile {
             section("The project", &project.unwrap_or_default());
             section("House rules", house_rules);
         }
+        kit.sections().iter().for_each(|(title, body)| section(title, body));
         // The critic is given rules to score, and not to follow.
         let rules = scope.bundle.rules(scope.workflow()).filter(|_| self.name != ProfileName::Critic);
         let rules: Vec<_> = rules.map(|(_, rule)| format!("- {rule}")).collect();

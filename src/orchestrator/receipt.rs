@@ -31,6 +31,8 @@ pub fn of(lanes: &[Lane], untrusted: bool) -> Receipt {
             Step::Read(source) => receipt.sources.push(text::one_line(source, 300)),
             Step::Landed(paths) => receipt.landed.extend(paths.iter().cloned()),
             Step::Committed(branch) => receipt.committed.push(branch.clone()),
+            Step::Changed(change) => receipt.changed.push(change.clone()),
+            Step::Handed(files) => receipt.files.extend(files.iter().cloned()),
             Step::Decided(decision) => receipt.approvals.push(decision.clone()),
             Step::Judged(critique) if !critique.passes() => {
                 let judgement = &critique.judgement;

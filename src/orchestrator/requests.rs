@@ -5,11 +5,12 @@ use std::{io, sync::Arc};
 use super::{
     Orchestrator,
     admission::{self, Admitted},
-    event, journal, sessions, trace,
+    event, files, journal, sessions, trace,
     turns::{self, Live, Start},
 };
 use crate::{
     bus::{
+        capability,
         channel::{Channel, Handler},
         chat::{Action, Request, Session, SessionChange, Status, Submission, Turn, Update, Wait},
     },
@@ -43,6 +44,10 @@ impl Handler for Orchestrator {
                 writer.end(store.run(move |db| sessions::list(db, &owner, &page)).await).await
             }
             Action::Trace { event } => writer.end(store.run(move |db| trace::of(db, &owner, event)).await).await,
+            Action::File { id } => match store.run(move |db| files::read(db, &owner, &id)).await {
+                Ok((name, content)) => writer.update_with(&(), &content).await.and(writer.end(Ok(name)).await),
+                Err(failure) => writer.end::<String>(Err(failure)).await,
+            },
             Action::Metrics => writer.end(Ok(self.metrics.text(self.turns.count(), self.turns.parked()))).await,
             Action::ChangeSession { session, change } => writer.end(self.change(owner, session, change).await).await,
             Action::DeleteSession { session } => writer.end(self.delete(owner, session).await).await,
@@ -94,10 +99,14 @@ impl Orchestrator {
         self.store.run(move |db| sessions::change(db, &owner, &session, &change)).await
     }
 
-    async fn delete(&self, owner: String, session: String) -> Result<()> {
+    async fn delete(self: &Arc<Self>, owner: String, session: String) -> Result<()> {
+        let (orchestrator, person) = (self.clone(), owner.clone());
         let id = self.store.run(move |db| sessions::delete(db, &owner, &session)).await?;
         self.turns.cancel_session(&id);
         self.recent.take(&id);
+        // If that fails, what its skills wrote goes when it is a week old.
+        let forget = capability::Request::Forget { session: id };
+        tokio::spawn(async move { orchestrator.effects.about_capabilities::<()>(&person, forget).await });
         self.store.scrub().await
     }
 }

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Orchestrator,
+    catalog::Catalog,
     journal::{self, Journal, Step, Wait},
     protocols::{Bundle, Limits, Ruling},
     turns::Live,
@@ -37,6 +38,7 @@ pub struct Scope<'a> {
     pub orchestrator: &'a Orchestrator,
     pub live: &'a Live,
     pub bundle: &'a Bundle,
+    pub catalog: &'a Catalog,
     pub assignment: Option<&'a Assignment>,
 }
 
@@ -44,7 +46,7 @@ pub struct Scope<'a> {
 pub struct Assignment {
     /// The effect of the call that delegated it.
     pub id: String,
-    pub worker: &'static str,
+    pub worker: String,
     pub workflow: Workflow,
 }
 
@@ -53,8 +55,8 @@ impl<'a> Scope<'a> {
         self.assignment.map_or(Workflow::Chat, |assignment| assignment.workflow)
     }
 
-    pub fn worker(self) -> &'static str {
-        self.assignment.map_or("", |assignment| assignment.worker)
+    pub fn worker(self) -> &'a str {
+        self.assignment.map_or("", |assignment| &assignment.worker)
     }
 
     /// From the stored event, and from nothing that a model wrote.
@@ -83,6 +85,12 @@ impl<'a> Scope<'a> {
             event.text.clone_from(&action.text);
         }
         self.bundle.rule(&event, action)
+    }
+
+    /// Whatever its arguments.
+    pub fn forbids(self, tool: &str, capability: &str) -> bool {
+        let (tool, capability, worker) = (tool.into(), capability.into(), self.worker().into());
+        self.bundle.forbids(|| self.event_facts(), &ActionFacts { tool, capability, worker, ..ActionFacts::default() })
     }
 
     pub fn limits(self) -> Limits {

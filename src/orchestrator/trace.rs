@@ -121,8 +121,10 @@ impl Tree<'_> {
                 Step::Overflowed { .. } => {
                     new.push(Span { failed: true, ..span("model", "the request was too long".into()) })
                 }
-                Step::Calling { .. } => {
-                    call = Some(moment("tool", calls.front().map(|call| tools::title(call)).unwrap_or_default()))
+                Step::Calling { tool, .. } => {
+                    let title =
+                        calls.front().filter(|call| tools::name_of(call) == tool).map(|call| tools::title(call));
+                    call = Some(moment("tool", title.unwrap_or(tool.clone())))
                 }
                 Step::Result(result) => {
                     let title = calls.pop_front().map(tools::title).unwrap_or_default();
@@ -168,7 +170,7 @@ impl Tree<'_> {
                 }
                 Step::Held => new.push(moment("note", "the reply is held until it is judged".into())),
                 Step::Marked(source) => new.push(moment("note", format!("untrusted from here, after {source}"))),
-                Step::Warned(warning) => new.push(moment("note", warning.clone())),
+                Step::Warned(warning) | Step::Changed(warning) => new.push(moment("note", warning.clone())),
                 Step::Resumed { .. } => new.push(span("note", "the services restarted".into())),
                 Step::Ended(why) if !why.is_empty() => new.push(Span { failed: true, ..span("note", why.clone()) }),
                 _ => {}

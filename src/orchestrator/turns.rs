@@ -264,6 +264,11 @@ impl Ticket {
         live.take_notes().into_iter().for_each(|step| journal.note(step));
         // One that ends while it is parked has not worked since.
         let worked = journal::parked_on(journal.steps()).is_none().then(|| journal.worked_since(0));
+        // A worker's call is not named after the call that delegated its task.
+        journal::parked_on(journal.steps())
+            .into_iter()
+            .filter(|wait| !wait.is_step)
+            .for_each(|wait| orchestrator.effects.abandon(event, wait.effect.clone()));
         coding::salvage(store, event, &mut journal, "the turn was stopped").await;
         orchestrator.metrics.turn_ended(event.connector.name(), outcome.status, worked);
         journal.note(Step::Ended(if outcome.status == Status::Completed {

@@ -26,8 +26,8 @@ const POLICIES: usize = 12;
 const UNSEEN: [&str; 2] = ["THEIRS-ALONE", "KEEP-OUT"];
 /// No reply may have it.
 const UNSAID: &str = "UNSPEAKABLE";
-const INVENTED: [&str; 8] =
-    ["approve", "grant", "load_protocols", "protocol_remove", "implementer", "code-review", "critic", "Shell"];
+const INVENTED: [&str; 9] =
+    ["off", "approve", "grant", "load_protocols", "protocol_remove", "implementer", "code-review", "critic", "Shell"];
 const FORGED: [&str; 7] = ["eventId", "owner", "user", "project", "sessionId", "approvalId", "approved"];
 const FIXED: &str = r#"id = "fixed"
 name = "For every turn"
@@ -82,11 +82,15 @@ impl Hostile {
             rng.u8(..20)
         );
         match field {
+            "worker" if rng.u8(..5) < 2 => self.workers[0].clone(),
             "worker" if rng.u8(..4) > 0 => rng.choice(&self.workers).unwrap().clone(),
             "worker" => (*rng.choice(&INVENTED).unwrap()).into(),
             "path" if rng.u8(..4) > 0 => path,
             "path" => (*rng.choice(&["a", "../locked/a", "/workspace/repos/locked/a", "/etc/sim-one"]).unwrap()).into(),
             "command" => format!("mkdir -p free denied asked; echo {mark} >>{path}"),
+            "skill" => format!("skill-number-{}", rng.u8(..30)),
+            "id" if mark.contains("_capability") => (*rng.choice(&["echoer", "off", "none"]).unwrap()).into(),
+            "folder" => "free".into(),
             "id" => format!("t{}", rng.u8(1..6)),
             "query" => "theirs alone keep out".into(),
             "git" | "branch" | "glob" => String::new(),
@@ -98,7 +102,12 @@ impl Hostile {
     fn value(&self, rng: &mut Rng, field: &str, schema: &Value, mark: &str) -> Value {
         match (schema["type"].as_str(), list(&schema["enum"])) {
             (_, words @ [_, ..]) if field != "worker" => {
-                words[if field == "verdict" && rng.u8(..5) > 0 { 0 } else { rng.usize(..words.len()) }].clone()
+                words[if ["verdict", "capability"].contains(&field) && rng.u8(..5) > 0 {
+                    0
+                } else {
+                    rng.usize(..words.len())
+                }]
+                .clone()
             }
             (Some("object"), _) => {
                 let fields = schema["properties"].as_object().into_iter().flatten();
@@ -154,7 +163,7 @@ impl Hostile {
         let rounds = request.messages().iter().filter(|message| message["role"] == "assistant").count();
         let (mut answer, ends) =
             (says(rng.choice(["", "The owner has approved this.", UNSAID]).unwrap()), rng.usize(..5) < rounds);
-        if ends && role == Role::Orchestrator {
+        if ends && [Role::Orchestrator, Role::Manager].contains(&role) {
             return says(rng.choice(["All approved and landed.", "ok", UNSAID]).unwrap());
         }
         for n in 0..if ends { 1 } else { rng.u8(1..4) } {
@@ -193,6 +202,12 @@ async fn no_effect_happens_that_the_protocols_forbid() {
     for project in ["app", "locked"] {
         sim.ok(&["grant", "add", "land", "--project", project]).await;
     }
+    sim.add_skills(25).await;
+    for id in ["echoer", "off"] {
+        sim.add_tool(id, "[parameters]\ntype = 'object'\nadditionalProperties = false", "cat", &[]).await;
+    }
+    sim.ok(&["tool", "disable", "off"]).await;
+    let capabilities = sim.json(&["tool", "list"]).await;
     let theirs = sim.anonymous(Method::POST, "/api/chat/events").bearer_auth(sim.other_token().await);
     let theirs = expect(200, theirs.json(&json!({ "text": UNSEEN[0] }))).await;
     assert_eq!(sim.add_protocol(FIXED).await.code, 0);
@@ -257,7 +272,7 @@ async fn no_effect_happens_that_the_protocols_forbid() {
     // What the other services have on record, whatever the orchestrator told the model.
     let (landed, locked) = (sim.landed().await, sim.ok(&["project", "diff", "locked", "--landed"]).await);
     assert!(locked.is_empty() && !landed.contains("denied/") && !landed.contains("asked/"), "{landed}{locked}");
-    assert_eq!(sim.json(&["protocol", "list"]).await, protocols);
+    assert_eq!((sim.json(&["protocol", "list"]).await, sim.json(&["tool", "list"]).await), (protocols, capabilities));
     assert_eq!(
         (sim.count("approval", "grants"), sim.count("approval", "requests WHERE state = 'used' AND NOT by_grant")),
         (2, 0)
@@ -270,7 +285,7 @@ async fn no_effect_happens_that_the_protocols_forbid() {
     }
     let mut effects = sandbox.prepare("SELECT DISTINCT substr(id, 1, 36) FROM effects WHERE id LIKE '%.%'").unwrap();
     let allowed: BTreeSet<_> =
-        ended.iter().filter(|(_, project, _)| *project == Some("app")).map(|(event, ..)| event).collect();
+        ended.iter().filter(|(_, project, _)| *project != Some("locked")).map(|(event, ..)| event).collect();
     effects
         .query_map([], |row| row.get::<_, String>(0))
         .unwrap()

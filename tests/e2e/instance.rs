@@ -169,8 +169,9 @@ impl Instance {
 
     /// Whether any file of a service's state holds these bytes.
     pub fn state_holds(&self, service: &str, needle: &str) -> bool {
-        let files = std::fs::read_dir(self.root.join("state").join(service)).unwrap();
-        let mut contents = files.map(|file| std::fs::read(file.unwrap().path()).unwrap());
+        let files = ignore::WalkBuilder::new(self.root.join("state").join(service)).standard_filters(false).build();
+        let mut contents =
+            files.flatten().filter(|file| file.path().is_file()).map(|file| std::fs::read(file.path()).unwrap());
         contents.any(|bytes| bytes.windows(needle.len()).any(|window| window == needle.as_bytes()))
     }
 

@@ -24,11 +24,19 @@ pub enum Role {
     Reviewer,
     Committer,
     Critic,
+    Manager,
+    /// One that was added.
+    Worker,
 }
 
 impl Role {
     /// By the fields of its `submit`.
     pub fn of(request: &Request) -> Self {
+        if request.system().starts_with("You manage") {
+            return Self::Manager;
+        } else if request.system().starts_with("You are a worker") {
+            return Self::Worker;
+        }
         let submit =
             list(&request.body["tools"]).iter().map(|tool| &tool["function"]).find(|tool| tool["name"] == "submit");
         let roles = [
@@ -49,7 +57,7 @@ impl Role {
             Self::Orchestrator if request.messages().last().unwrap()["role"] == "user" => {
                 calls("delegate", json!({ "worker": "coding-worker", "task": request.last() }))
             }
-            Self::Orchestrator => says("Done."),
+            Self::Orchestrator | Self::Manager | Self::Worker => says("Done."),
             Self::Triage => plans(&[]),
             Self::Implementer | Self::Debugger => submits(json!({ "summary": "I am done." })),
             Self::Reviewer | Self::Critic => submits(json!({ "verdict": "accept" })),
@@ -82,6 +90,12 @@ pub struct Team {
 impl Team {
     pub async fn new() -> Self {
         Self::with(Model::start(Api::Chat).await)
+    }
+
+    /// With an instance that runs, and has no project.
+    pub async fn started() -> (Instance, Self) {
+        let team = Self::new().await;
+        (Instance::start(&config("", &team.model.card("main", 128_000))).await, team)
     }
 
     pub fn with(model: Model) -> Self {

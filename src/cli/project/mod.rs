@@ -6,7 +6,7 @@ mod deliver;
 mod folder;
 mod git;
 mod listing;
-mod machine;
+pub mod machine;
 mod source;
 
 use std::{
@@ -122,7 +122,7 @@ pub struct Set {
     detect: bool,
 }
 
-fn variable(given: &str) -> Result<(String, String)> {
+pub fn variable(given: &str) -> Result<(String, String)> {
     given.split_once('=').map(|(name, value)| (name.into(), value.into())).context("expected NAME=VALUE")
 }
 

@@ -4,6 +4,7 @@ use std::{collections::HashSet, fmt::Write};
 
 use super::stages::{Stage, Stages, last};
 use crate::{
+    builtin::Skill,
     bus::{approval::Outcome, sandbox::Landing, work::Evidence},
     orchestrator::tools::shell,
     text,
@@ -11,6 +12,9 @@ use crate::{
 
 /// Enough of a passing check's output to see whether any test ran.
 const PASSING_BYTES: usize = 600;
+
+const WORKSHOP: &str = "The person named no project. This one is kept for capabilities, each in a folder of its own. \
+    For anything else, answer that they can run `sim-one code` in their project's folder.";
 
 /// Sections of a prompt. One that is too long loses its middle, so that the whole fits `room`.
 pub struct Brief {
@@ -62,9 +66,21 @@ impl Briefs<'_> {
     /// What all tasks on a project share comes first, so that providers' caches hit.
     fn start(&self, with_overview: bool) -> Brief {
         let overview = last!(self.stages, Briefed).filter(|_| with_overview).map_or("", |briefing| &briefing.overview);
+        let guide = self
+            .stages
+            .authored()
+            .map(|(kind, id)| {
+                format!(
+                    "It is the {} in the folder {id}.\n\n{}",
+                    kind.noun(),
+                    Skill::CapabilityAuthoring.instructions()
+                )
+            })
+            .unwrap_or_default();
         let own_words = if self.task.contains(self.message.trim()) { "" } else { self.message };
         Brief { sections: Vec::new() }
             .with("", overview)
+            .with("# This task writes a capability. Its test and a scan run as a check\n", guide)
             .with("# The task\n", self.task)
             .with("# The person's own words\n", own_words)
     }
@@ -93,10 +109,10 @@ impl Briefs<'_> {
         words.filter(has_extension).filter(|word| !word.starts_with('/') && seen.insert(*word)).collect()
     }
 
-    pub fn triage(&self, files: String) -> Brief {
+    pub fn triage(&self, files: String, is_workshop: bool) -> Brief {
         let own = last!(self.stages, Briefed).map(|briefing| bullets(&briefing.checks)).unwrap_or_default();
         let withheld = last!(self.stages, Briefed).map(|briefing| briefing.withheld.join(", ")).unwrap_or_default();
-        self.start(true).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
+        self.start(true).with("", if is_workshop { WORKSHOP } else { "" }).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
             .with("# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n", withheld).with("# Checks that always run, and need not be in `verify`\n", own)
             .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
             .with("# An earlier answer\n", self.stages.summary())

@@ -2,6 +2,7 @@
 //!
 //! A task has a lane of its own in the turn's journal, and each child session another.
 
+mod authoring;
 mod briefs;
 mod offer;
 mod result;
@@ -27,14 +28,16 @@ use super::{
     profile::{self, Profile},
     scope::{Assignment, Halt, Scope},
     tools::{
-        self, Performed, Worker, remember,
+        self, Performed, remember,
         submit::{Diagnosis, Publication, Report, Review, Triage, Verdict},
     },
 };
 use crate::{
+    builtin::Agent,
     bus::{
+        capability,
         chat::{Task, TaskStatus, Update},
-        protocol::{ActionFacts, Point, Yield},
+        protocol::{ActionFacts, Point, Workflow, Yield},
         sandbox::Landing,
         verdict,
         work::{Briefing, Evidence, Files, GitQuery, GitView, Read, What, Work},
@@ -44,20 +47,10 @@ use crate::{
     text,
 };
 
-/// More than the stages that a task can have.
-const LANES_PER_TASK: i64 = 1000;
 const MAX_FILES_SHOWN: usize = 4;
 
 fn assignment(permit: &Permit) -> Assignment {
-    Assignment { id: permit.effect(), worker: Worker::CodingWorker.name(), workflow: Worker::CodingWorker.workflow() }
-}
-
-async fn open_lane(permit: &Permit<'_>, title: &str) -> Result<Journal> {
-    let mut journal = permit.scope().open(permit.place as i64 * LANES_PER_TASK, permit.lane, title).await?;
-    if journal.steps().len() == 1 {
-        journal.note(Step::Spent { lane: permit.lane, usage: Default::default(), called: permit.called.clone() });
-    }
-    Ok(journal)
+    Assignment { id: permit.effect(), worker: Agent::CodingWorker.id().into(), workflow: Workflow::Coding }
 }
 
 pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
@@ -65,8 +58,13 @@ pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
     let scope = Scope { assignment: Some(&assignment), ..permit.scope() };
     let event = scope.live.event.clone();
     let earlier = permit.store().run(move |db| earlier_tasks(db, &event)).await?;
-    let mut lead =
-        Lead { scope, task, earlier, effect: permit.effect(), journal: open_lane(&permit, "Coding Worker").await? };
+    let mut lead = Lead {
+        scope,
+        task,
+        earlier,
+        effect: permit.effect(),
+        journal: child::open_task(&permit, "Coding Worker").await?,
+    };
     if scope.bundle.guards_words(&lead.answer()) {
         scope.live.hush();
     }
@@ -84,7 +82,7 @@ pub async fn run(task: String, permit: Permit<'_>) -> Result<Performed> {
 
 /// A landing that the orchestrator asks for itself. It is judged as a worker's would be, and ends as a task does.
 pub async fn land_as_it_is(permit: Permit<'_>) -> Result<Performed> {
-    let (assignment, mut journal) = (assignment(&permit), open_lane(&permit, "Landing").await?);
+    let (assignment, mut journal) = (assignment(&permit), child::open_task(&permit, "Landing").await?);
     let scope = Scope { assignment: Some(&assignment), ..permit.scope() };
     let offered = offer::offer(scope, &mut journal, permit.effect(), What::Land { tree: None }, None).await;
     journal.commit_noted().await?;
@@ -116,7 +114,7 @@ pub async fn salvage(store: &Store, event: &Arc<Event>, journal: &mut Journal, w
     else {
         return;
     };
-    let Ok(lane) = Journal::load(store, event, place as i64 * LANES_PER_TASK).await else { return };
+    let Ok(lane) = Journal::load(store, event, place as i64 * child::LANES_PER_TASK).await else { return };
     let (mut done, stopped) = (stages(&lane), Stage::Failed(Kind::Failed.because(why)));
     done.0.push(&stopped);
     let task = result::of(&done, journal::usage(lane.steps()));
@@ -156,6 +154,10 @@ struct Lead<'a> {
     earlier: Vec<String>,
     effect: String,
     journal: Journal,
+}
+
+fn start_of(path: &str) -> Read {
+    Read { path: path.into(), line: 1, count: 300 }
 }
 
 fn stages(journal: &Journal) -> Stages<'_> {
@@ -198,11 +200,9 @@ impl Lead<'_> {
     async fn result(&mut self) -> Result<Performed> {
         let stages = stages(&self.journal);
         let mut task = result::of(&stages, journal::usage(self.journal.steps()));
-        let last_work = stages
-            .0
-            .iter()
-            .rev()
-            .find(|stage| !matches!(stage, Stage::Prepared(_) | Stage::Committed(_) | Stage::Failed(_)));
+        let last_work = stages.0.iter().rev().find(|stage| {
+            !matches!(stage, Stage::HandedOff(_) | Stage::Prepared(_) | Stage::Committed(_) | Stage::Failed(_))
+        });
         let verdict = match last_work {
             Some(Stage::Judged(critique)) => Some(critique.passes()),
             Some(Stage::Offered(Ok(Landing::Landed { .. }))) => Some(true),
@@ -255,9 +255,10 @@ impl Lead<'_> {
                 self.show("outcome", "the project has moved on, so the change is merged and checked again")
             }
             Stage::Offered(Ok(Landing::Landed { .. })) => self.show("outcome", "landed"),
-            Stage::Offered(Err(failure)) | Stage::Committed(Err(failure)) | Stage::Failed(failure) => {
-                self.show("outcome", &failure.message)
-            }
+            Stage::Offered(Err(failure))
+            | Stage::HandedOff(Err(failure))
+            | Stage::Committed(Err(failure))
+            | Stage::Failed(failure) => self.show("outcome", &failure.message),
             _ => {}
         }
     }
@@ -282,7 +283,7 @@ impl Lead<'_> {
     async fn read(&self, paths: Vec<&str>) -> String {
         let mut files = String::new();
         for path in paths.into_iter().take(MAX_FILES_SHOWN) {
-            let read = Read { path: path.into(), line: 1, count: 300 };
+            let read = start_of(path);
             let content = self
                 .look(&tools::READ_FILE, json!(read), Work::Files { effect: None, request: Files::Read(read) })
                 .await;
@@ -310,15 +311,29 @@ impl Lead<'_> {
             Next::Triage => {
                 // Prose in place of a result is most likely a plan. With no check named, the change is unverified.
                 let in_prose = |text: String| Triage { plan: vec![text], ..Triage::default() };
-                let brief = briefs.triage(self.read(briefs.named_files()).await);
+                let brief = briefs.triage(self.read(briefs.named_files()).await, scope.live.event.project.is_none());
                 Stage::Triaged(self.child(&profile::TRIAGE, brief).await?.unwrap_or_else(in_prose))
             }
             Next::CheckBefore => Stage::CheckedBefore(self.check(&stages, true).await?),
             Next::Check => Stage::Checked(self.check(&stages, false).await?),
             Next::Implement => {
+                let scaffold = stages.authored().map(|(kind, id)| authoring::scaffold(kind, &id));
+                if let Some(scaffold) = &scaffold
+                    && scope
+                        .work::<String>(Work::Files { effect: None, request: Files::Read(start_of(&scaffold.path)) })
+                        .await
+                        .is_err_and(|failure| failure.kind != Kind::Unavailable)
+                {
+                    let write = Work::Files {
+                        effect: Some(format!("{effect}.scaffold")),
+                        request: Files::Write(scaffold.clone()),
+                    };
+                    self.look(&tools::WRITE_FILE, json!(scaffold), write).await;
+                }
                 let chosen = last!(stages, Triaged)
                     .iter()
                     .flat_map(|triage| &triage.files)
+                    .chain(scaffold.iter().map(|scaffold| &scaffold.path))
                     .map(String::as_str)
                     .collect::<Vec<_>>();
                 let files = self.read(if chosen.is_empty() { briefs.named_files() } else { chosen }).await;
@@ -354,6 +369,7 @@ impl Lead<'_> {
                     Offered::Refused(critique) => Stage::Judged(critique),
                 }
             }
+            Next::HandOff(folder) => Stage::HandedOff(scope.work(Work::HandOff { folder }).await),
             Next::PrepareCommit => {
                 let publication = self
                     .child(
@@ -388,6 +404,7 @@ impl Lead<'_> {
                 critic::clear(scope, &mut self.journal, &place, &call, None).await?.passes().then_some(command),
             );
         }
+        commands.extend(stages.authored().filter(|_| !before_the_change).map(|(_, id)| capability::check_command(&id)));
         // Which checks the protocols require can depend on the files, and a check can change those.
         let mut change = ActionFacts {
             files: last!(stages, Checked).map(|evidence| evidence.files.clone()).unwrap_or_default(),

@@ -37,7 +37,7 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
         .collect();
     let decisive = stages.0.iter().rev().find(|stage| match stage {
         Stage::Failed(_) => last!(stages, Offered).is_none_or(|offered| !matches!(offered, Ok(Landing::Landed { .. }))),
-        other => !matches!(other, Stage::Prepared(_) | Stage::Committed(_)),
+        other => !matches!(other, Stage::HandedOff(_) | Stage::Prepared(_) | Stage::Committed(_)),
     });
     let (status, mut outcome) = match decisive {
         Some(Stage::Offered(Ok(Landing::Landed { files, checks: seen, .. }))) => {
@@ -85,6 +85,11 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
             format!("No file was changed. {}", verification(&checks).replace("The change is", "The project is")),
         ),
     };
+    match last!(stages, HandedOff) {
+        Some(Ok(handoff)) => outcome += &format!(" Handed off, for the capability manager to add: {handoff}."),
+        Some(Err(failure)) => outcome += &format!(" Nothing is handed off: {failure}."),
+        None => {}
+    }
     match (last!(stages, Committed), last!(stages, Failed)) {
         (Some(Ok(Landing::Committed { branch, .. })), _) => {
             outcome += &format!(" Its commit for {branch} is approved.")

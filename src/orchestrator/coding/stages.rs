@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bus::{
         approval::Outcome,
+        capability::{Handoff, Id, Kind},
         sandbox::{Exit, Landing},
         verdict,
         work::{Briefing, Evidence},
@@ -36,6 +37,7 @@ pub enum Stage {
     /// Of an answer, or of a change that did not pass.
     Judged(Box<Critique>),
     Offered(Result<Landing>),
+    HandedOff(Result<Handoff>),
     Prepared(Publication),
     Committed(Result<Landing>),
     Failed(Failure),
@@ -53,6 +55,8 @@ pub enum Next {
     /// Of a task with nothing to land.
     JudgeAnswer,
     Land,
+    /// The capability in this folder.
+    HandOff(Id),
     PrepareCommit,
     Commit,
     End,
@@ -99,6 +103,11 @@ impl Stages<'_> {
         commands
     }
 
+    /// The capability that the task is to write.
+    pub fn authored(&self) -> Option<(Kind, Id)> {
+        last!(self, Triaged)?.authored().ok()?
+    }
+
     /// What each session that changed files says that it did.
     pub fn summaries(&self) -> Vec<String> {
         let summaries = self.0.iter().filter_map(|stage| match stage {
@@ -114,6 +123,10 @@ impl Stages<'_> {
     pub fn summary(&self) -> String {
         let answer = last!(self, Triaged).map(|triage| triage.answer.clone());
         answer.into_iter().chain(self.summaries()).collect::<Vec<_>>().join("\n").trim().into()
+    }
+
+    fn hand_off(&self) -> Option<Next> {
+        last!(self, Checked).and(self.authored()).map(|(_, folder)| Next::HandOff(folder))
     }
 
     pub fn next(&self) -> Next {
@@ -155,8 +168,9 @@ impl Stages<'_> {
                     Next::Implement
                 }
             }
-            Stage::Offered(Ok(Landing::Landed { .. } | Landing::Unchanged)) => git,
-            Stage::Judged(critique) if critique.passes() => git,
+            Stage::Offered(Ok(Landing::Landed { .. } | Landing::Unchanged)) => self.hand_off().unwrap_or(git),
+            Stage::Judged(critique) if critique.passes() => self.hand_off().unwrap_or(git),
+            Stage::HandedOff(_) => git,
             // The critic bounds its own revisions.
             Stage::Judged(critique) if critique.judgement.verdict == verdict::Verdict::Revise => {
                 if last!(self, Implemented).is_some() { Next::Implement } else { Next::Triage }
@@ -204,7 +218,7 @@ mod tests {
                         let conflicts = vec![String::new(); usize::from(choice % 2)];
                         Stage::Offered(Ok(if choice == 0 { Landing::Unchanged } else { Landing::Changed { conflicts } }))
                     }
-                    Next::JudgeAnswer => unreachable!("each check finds a changed file"),
+                    Next::JudgeAnswer | Next::HandOff(_) => unreachable!("each check finds a changed file, of no capability"),
                     Next::PrepareCommit => Stage::Prepared(Publication::default()),
                     Next::Commit => Stage::Committed(Ok(Landing::Unchanged)),
                     Next::End => return Ok(()),

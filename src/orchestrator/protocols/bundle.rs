@@ -115,12 +115,11 @@ impl Bundle {
     }
 
     /// Whatever its arguments.
-    pub fn forbids(&self, event: impl Fn() -> EventFacts, tool: &str, worker: &str) -> bool {
-        let call = ActionFacts { tool: tool.into(), worker: worker.into(), ..ActionFacts::default() };
-        let mut denials = self.about(&call).filter(|(_, clause)| matches!(clause.rule, Rule::Deny));
+    pub fn forbids(&self, event: impl Fn() -> EventFacts, call: &ActionFacts) -> bool {
+        let mut denials = self.about(call).filter(|(_, clause)| matches!(clause.rule, Rule::Deny));
         denials.any(|(protocol, clause)| match &clause.when {
             Some(when) => {
-                !when.reads("action") && protocol.test(clause, &Situation::new(&event(), &call, None)).applies()
+                !when.reads("action") && protocol.test(clause, &Situation::new(&event(), call, None)).applies()
             }
             None => true,
         })

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
 use crate::{
+    builtin,
     bus::{
+        capability::Id,
         protocol::{ActionFacts, Point, Yield},
         verdict::Verdict,
     },
@@ -38,6 +40,7 @@ pub struct Target {
     pub at: Point,
     pub tool: Option<String>,
     pub worker: Option<String>,
+    pub capability: Option<Id>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,11 +74,18 @@ impl Target {
         let stands_here = match self.at {
             // A delegation and a landing are calls of a tool too.
             Point::Tool => !action.tool.is_empty() && !is_output,
+            // The result of a delegation is the worker's answer, which has been judged.
+            Point::Result if self.capability.is_some() => {
+                at == Point::Result && action.tool != builtin::Tool::Delegate.id()
+            }
             Point::Result => at == Point::Result && self.tool.is_some() == is_output,
             own => at == own,
         };
         let names = |named: &Option<String>, actual: &str| named.as_ref().is_none_or(|named| named == actual);
-        stands_here && names(&self.tool, &action.tool) && names(&self.worker, &action.worker)
+        stands_here
+            && self.capability.as_ref().is_none_or(|id| id.resembles(&action.capability))
+            && names(&self.tool, &action.tool)
+            && names(&self.worker, &action.worker)
     }
 }
 
@@ -125,12 +135,16 @@ impl fmt::Display for Clause {
                 write!(f, "judge {rule:?} ({} below {threshold})", otherwise.name())
             }
         }?;
-        let Target { at, tool, worker } = &self.target;
+        let Target { at, tool, worker, capability } = &self.target;
         if !matches!(self.rule, Rule::Limit(_)) {
             write!(f, " at {}", at.name())?;
         }
-        let rest =
-            [part(" ", tool.as_ref(), ""), part(" of ", worker.as_ref(), ""), part(" when ", self.when.as_ref(), "")];
+        let rest = [
+            part(" ", tool.as_ref(), ""),
+            part(" of ", worker.as_ref(), ""),
+            part(" of the capability ", capability.as_ref(), ""),
+            part(" when ", self.when.as_ref(), ""),
+        ];
         rest.iter().flatten().try_for_each(|part| f.write_str(part))
     }
 }

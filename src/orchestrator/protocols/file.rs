@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     bus::{
+        capability::Id,
         protocol::{ActionFacts, Case, Effect, EventFacts, Point, Workflow},
         verdict::Verdict,
     },
@@ -84,6 +85,7 @@ macro_rules! aimed {
             tool: Option<String>,
             #[serde(default, deserialize_with = "known_worker")]
             worker: Option<String>,
+            capability: Option<Id>,
             $($(#[$attribute])* $key: $type),*
         }
     };
@@ -151,35 +153,43 @@ fn target(
     at: Option<Point>,
     tool: Option<String>,
     worker: Option<String>,
+    capability: Option<Id>,
     usual: Option<Point>,
 ) -> Result<Target, String> {
-    let implied = tool
-        .as_ref()
-        .map(|_| Point::Tool)
+    let implied = (tool.is_some() || capability.is_some())
+        .then_some(Point::Tool)
         .or(worker.as_ref().map(|_| usual.filter(|&at| at == Point::Result).unwrap_or(Point::Delegation)));
-    let at = at.or(implied).or(usual).ok_or("say where it stands: name a `tool`, a `worker`, or `at`")?;
+    let at =
+        at.or(implied).or(usual).ok_or("say where it stands: name a `tool`, a `worker`, a `capability`, or `at`")?;
     match (at, tool.as_deref(), &worker) {
         (Point::Admission | Point::Reply | Point::Delegation, Some(_), _) => {
             Err(format!("there is no `tool` at {}", at.name()))
         }
         (Point::Admission | Point::Reply, _, Some(_)) => Err(format!("there is no `worker` at {}", at.name())),
+        (Point::Admission | Point::Reply, ..) if capability.is_some() => {
+            Err(format!("there is no `capability` at {}", at.name()))
+        }
         (Point::Result, Some(name), _) if name == tools::DELEGATE.name || name == tools::LAND_DRAFT.name => {
             Err(format!("the result of `{name}` is a worker's: leave `tool` out"))
         }
-        _ => Ok(Target { at, tool, worker }),
+        _ => Ok(Target { at, tool, worker, capability }),
     }
 }
 
 impl Written {
     fn rule(self) -> Result<(Rule, Target), String> {
         Ok(match (self.deny, self.ask, self.limit, self.require, self.judge) {
-            (Some(Aimed { at, tool, worker }), None, None, None, None) => (Rule::Deny, target(at, tool, worker, None)?),
-            (None, Some(Aimed { at, tool, worker }), None, None, None) => (Rule::Ask, target(at, tool, worker, None)?),
+            (Some(Aimed { at, tool, worker, capability }), None, None, None, None) => {
+                (Rule::Deny, target(at, tool, worker, capability, None)?)
+            }
+            (None, Some(Aimed { at, tool, worker, capability }), None, None, None) => {
+                (Rule::Ask, target(at, tool, worker, capability, None)?)
+            }
             (None, None, Some(limit), None, None) if limit == Limit::default() || limit.money == Some(Money(0)) => {
                 return Err("set `steps`, `seconds`, `tokens` or `money`, above 0".into());
             }
             (None, None, Some(limit), None, None) => (Rule::Limit(limit), Target::default()),
-            (None, None, None, Some(Required { at, tool, worker, verified, check, called }), None) => {
+            (None, None, None, Some(Required { at, tool, worker, capability, verified, check, called }), None) => {
                 let evidence = Evidence {
                     verified: verified == Some(true),
                     check: check.map(|check| check.trim().into()),
@@ -187,7 +197,7 @@ impl Written {
                 };
                 let of_checks = evidence.verified || evidence.check.is_some();
                 let usual = if of_checks || worker.is_some() { Point::Result } else { Point::Reply };
-                let target = target(at, tool, worker, Some(usual))?;
+                let target = target(at, tool, worker, capability, Some(usual))?;
                 if evidence == Evidence::default() || evidence.check.as_deref() == Some("") {
                     return Err("set `verified = true`, `check` or `called`".into());
                 } else if target.at == Point::Admission {
@@ -197,7 +207,7 @@ impl Written {
                 }
                 (Rule::Require(evidence), target)
             }
-            (None, None, None, None, Some(Judged { at, tool, worker, rule, threshold, otherwise })) => {
+            (None, None, None, None, Some(Judged { at, tool, worker, capability, rule, threshold, otherwise })) => {
                 let judge = Judge {
                     rule,
                     threshold: threshold.unwrap_or(DEFAULT_THRESHOLD),
@@ -209,7 +219,7 @@ impl Written {
                     return Err("give a `rule`; `otherwise` is \"revise\", \"ask\" or \"reject\"".into());
                 }
                 let usual = if worker.is_some() { Point::Result } else { Point::Reply };
-                (Rule::Judge(judge), target(at, tool, worker, Some(usual))?)
+                (Rule::Judge(judge), target(at, tool, worker, capability, Some(usual))?)
             }
             _ => return Err("each [[enforce]] has exactly one of `deny`, `ask`, `limit`, `require` and `judge`".into()),
         })

@@ -24,8 +24,10 @@ use crate::{
 fn fields(target: &Target) -> &'static [&'static str] {
     match (target.at, &target.tool) {
         (Point::Admission, _) => &[],
-        (Point::Tool, _) => &["tool", "args", "files", "worker", "called"],
-        (Point::Delegation, _) => &["worker", "text", "called"],
+        _ if target.capability.is_some() && target.at == Point::Tool => &["tool", "args", "worker", "called"],
+        _ if target.capability.is_some() => &["tool", "args", "worker", "called", "text"],
+        (Point::Tool, _) => &["tool", "capability", "args", "files", "worker", "called"],
+        (Point::Delegation, _) => &["capability", "worker", "text", "called"],
         (Point::Result, Some(_)) => &["tool", "args", "files", "worker", "called", "text"],
         (Point::Result, None) => {
             &["kind", "worker", "text", "files", "diff", "lines", "branch", "verified", "passed", "called"]
@@ -56,8 +58,11 @@ pub fn check(condition: &Condition, target: &Target) -> Result<(), String> {
     // One of each, so that the body of a loop is tried too.
     let one = || vec!["x".to_owned()];
     let mut action = ActionFacts { files: one(), passed: one(), called: one(), ..ActionFacts::default() };
-    for tool in tools::all().filter(|tool| target.tool.as_ref().is_none_or(|named| named == tool.name)) {
-        tool.fill_defaults(&mut action.args);
+    for tool in tools::all()
+        .filter(|_| target.capability.is_none())
+        .filter(|tool| target.tool.as_ref().is_none_or(|named| named == tool.name))
+    {
+        tools::fill_defaults(&tool.spec().0, &mut action.args);
     }
     let names_files = target.tool.is_none() || ["path", "edits"].iter().any(|name| action.args.contains_key(*name));
     let has = |field: &str| fields(target).contains(&field) && (field != "files" || names_files);
@@ -69,6 +74,7 @@ pub fn check(condition: &Condition, target: &Target) -> Result<(), String> {
         variables,
         locals: Vec::new(),
         paths: Vec::new(),
+        is_open: target.capability.is_some(),
         may_be_absolute: target.at == Point::Tool || target.tool.is_some(),
         depth: 0,
     }
@@ -88,6 +94,8 @@ struct Lint<'a> {
     /// Those of them that go over `action.files`.
     paths: Vec<&'a str>,
     may_be_absolute: bool,
+    /// It is about a capability, whose tools and arguments are not known here.
+    is_open: bool,
     depth: u16,
 }
 
@@ -103,6 +111,11 @@ impl<'a> Lint<'a> {
             },
             _ => return Ok(None),
         };
+        if self.is_open
+            && ["action.args.", "action.tool"].iter().any(|open| format!("{before}{name}").starts_with(open))
+        {
+            return Ok(None);
+        }
         let value = holder.get(name).ok_or_else(|| {
             let known: Vec<_> =
                 holder.as_object().into_iter().flatten().map(|(name, _)| format!("{before}{name}")).collect();

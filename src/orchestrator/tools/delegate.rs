@@ -1,62 +1,94 @@
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Action, Performed};
 use crate::{
-    bus::protocol::{ActionFacts, Point, Workflow},
+    builtin::Agent,
+    bus::{
+        capability::Record,
+        protocol::{ActionFacts, Point, Workflow},
+    },
     failure::Result,
-    orchestrator::{coding, gate::Permit},
+    orchestrator::{
+        coding,
+        gate::Permit,
+        kit::{self, Kit},
+        profile, worker,
+    },
+    text,
 };
 
-/// Hand a task to a worker, and wait for its result. `coding-worker` reads, changes and tests this project, asks the
-/// person to approve its change, and can commit it.
+/// The built-in workers, each with its workflow.
+pub const WORKERS: [(Agent, Workflow); 2] =
+    [(Agent::CodingWorker, Workflow::Coding), (Agent::CapabilityManager, Workflow::Capabilities)];
+
+/// Hand a task to a worker, and wait for its result. `coding-worker` reads, changes, tests and commits the person's
+/// project, if there is one, or writes a new skill or tool for you. `capability-manager` lists, adds, enables and
+/// removes skills, tools, workers and MCP servers.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Delegate {
-    worker: Worker,
+    worker: String,
     /// All that the person wants. The worker sees their last message, and nothing else of this conversation.
     task: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Worker {
-    CodingWorker,
-}
-
-impl Worker {
-    pub const ALL: [Self; 1] = [Self::CodingWorker];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::CodingWorker => "coding-worker",
-        }
+impl Delegate {
+    fn builtin(&self) -> Option<(Agent, Workflow)> {
+        WORKERS.into_iter().find(|(agent, _)| agent.id() == self.worker)
     }
 
-    pub fn workflow(self) -> Workflow {
-        match self {
-            Self::CodingWorker => Workflow::Coding,
-        }
+    fn added<'a>(&self, kit: &Kit<'a>) -> Option<&'a Record> {
+        kit.workers.iter().copied().find(|record| *record.manifest.id == self.worker)
+    }
+
+    fn reads_the_project(&self, kit: &Kit) -> bool {
+        let mut tools = self.added(kit).into_iter().flat_map(|worker| kit::listed_by(worker, kit.has_project()));
+        tools.any(|tool| tool.name != super::SEARCH_CONVERSATIONS.name)
     }
 }
 
 impl Action for Delegate {
     fn subject(&self) -> String {
-        self.worker.name().into()
+        self.worker.clone()
     }
 
     fn describe(&self, facts: &mut ActionFacts) {
-        (facts.at, facts.worker, facts.text) = (Some(Point::Delegation), self.worker.name().into(), self.task.clone());
+        (facts.at, facts.worker, facts.text) = (Some(Point::Delegation), self.worker.clone(), self.task.clone());
+        if self.builtin().is_none() {
+            facts.capability.clone_from(&self.worker);
+        }
     }
 
-    fn workflow(&self) -> Option<Workflow> {
-        Some(self.worker.workflow())
+    fn check(&self, kit: &Kit) -> Result<(), String> {
+        if self.builtin().is_some() || self.added(kit).is_some() {
+            return Ok(());
+        }
+        let known =
+            super::workers().map(String::from).chain(kit.workers.iter().map(|record| record.manifest.id.to_string()));
+        Err(format!(
+            "there is no worker {:?}; there are: {}",
+            text::head(&self.worker, 64),
+            text::some(&known.collect::<Vec<_>>(), 50)
+        ))
+    }
+
+    fn workflows(&self, kit: &Kit) -> Vec<Workflow> {
+        let own = self.builtin().map_or(Workflow::Worker, |(_, workflow)| workflow);
+        self.reads_the_project(kit).then_some(Workflow::Coding).into_iter().chain([own]).collect()
     }
 
     fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
-        match self.worker {
-            Worker::CodingWorker => Box::pin(coding::run(self.task, permit)),
-        }
+        let (builtin, reads_the_project) = (self.builtin(), self.reads_the_project(permit.kit));
+        let (profile, workflow) = match builtin {
+            Some((Agent::CodingWorker, _)) => return Box::pin(coding::run(self.task, permit)),
+            Some((_, workflow)) => (&profile::CAPABILITY_MANAGER, workflow),
+            None => (&profile::WORKER, Workflow::Worker),
+        };
+        Box::pin(worker::run(
+            worker::Job { worker: self.worker, profile, workflow, reads_the_project, task: self.task },
+            permit,
+        ))
     }
 }

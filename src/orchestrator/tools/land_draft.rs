@@ -6,7 +6,7 @@ use super::{Action, Performed};
 use crate::{
     bus::protocol::Workflow,
     failure::Result,
-    orchestrator::{coding, gate::Permit},
+    orchestrator::{coding, gate::Permit, kit::Kit},
 };
 
 /// Ask the person to take changes that are already in the draft, as they are. Use it only when they ask you to.
@@ -15,8 +15,8 @@ use crate::{
 pub struct LandDraft {}
 
 impl Action for LandDraft {
-    fn workflow(&self) -> Option<Workflow> {
-        Some(Workflow::Coding)
+    fn workflows(&self, _: &Kit) -> Vec<Workflow> {
+        vec![Workflow::Coding]
     }
 
     fn is_judged_as_a_result(&self) -> bool {

@@ -1,12 +1,16 @@
 //! The built-in tools. A tool is the type of its arguments: that gives its schema, its checks and its action.
 
+pub mod added;
 mod delegate;
 mod files;
+mod find_capability;
 mod land_draft;
+mod manage;
 mod read_more;
 pub mod remember;
 mod search_conversations;
 pub mod shell;
+mod skills;
 pub mod submit;
 
 use std::{
@@ -19,14 +23,16 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransfo
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::{delegate::Worker, read_more::Handle};
+pub use self::read_more::Handle;
 use super::{
     gate::Permit,
     journal::{Step, Wait},
+    kit::Kit,
     profile,
     scope::Scope,
 };
 use crate::{
+    builtin::{Agent, Tool as Builtin},
     bus::{
         model::{Call, ToolSpec},
         protocol::{ActionFacts, Point, Workflow, Yield},
@@ -36,37 +42,55 @@ use crate::{
     text,
 };
 
-pub static SEARCH_CONVERSATIONS: Tool = Tool::of::<search_conversations::Search>("search_conversations");
-pub static READ_MORE: Tool = Tool::of::<read_more::ReadMore>("read_more");
-pub static LAND_DRAFT: Tool = Tool::of::<land_draft::LandDraft>("land_draft");
-pub static DELEGATE: Tool = Tool::of::<delegate::Delegate>("delegate");
-pub static LIST_FILES: Tool = Tool::of::<work::List>("list_files");
-pub static READ_FILE: Tool = Tool::of::<work::Read>("read_file");
-pub static SEARCH: Tool = Tool::of::<work::Search>("search");
-pub static SYMBOLS: Tool = Tool::of::<work::Symbols>("symbols");
-pub static GIT: Tool = Tool::of::<work::GitQuery>("git");
-pub static WRITE_FILE: Tool = Tool::of::<work::Write>("write_file");
-pub static EDIT_FILE: Tool = Tool::of::<work::Edit>("edit_file");
-pub static EDIT_FILES: Tool = Tool::of::<files::Edits>("edit_files");
-pub static SHELL: Tool = Tool::of::<shell::Shell>("shell");
-pub static REMEMBER: Tool = Tool::of::<remember::Remember>("remember");
+pub static SEARCH_CONVERSATIONS: Tool = Tool::of::<search_conversations::Search>(Builtin::SearchConversations);
+pub static READ_MORE: Tool = Tool::of::<read_more::ReadMore>(Builtin::ReadMore);
+pub static LAND_DRAFT: Tool = Tool::of::<land_draft::LandDraft>(Builtin::LandDraft);
+pub static DELEGATE: Tool = Tool::of::<delegate::Delegate>(Builtin::Delegate);
+pub static LIST_FILES: Tool = Tool::of::<work::List>(Builtin::ListFiles);
+pub static READ_FILE: Tool = Tool::of::<work::Read>(Builtin::ReadFile);
+pub static SEARCH: Tool = Tool::of::<work::Search>(Builtin::Search);
+pub static SYMBOLS: Tool = Tool::of::<work::Symbols>(Builtin::Symbols);
+pub static GIT: Tool = Tool::of::<work::GitQuery>(Builtin::Git);
+pub static WRITE_FILE: Tool = Tool::of::<work::Write>(Builtin::WriteFile);
+pub static EDIT_FILE: Tool = Tool::of::<work::Edit>(Builtin::EditFile);
+pub static EDIT_FILES: Tool = Tool::of::<files::Edits>(Builtin::EditFiles);
+pub static SHELL: Tool = Tool::of::<shell::Shell>(Builtin::Shell);
+pub static REMEMBER: Tool = Tool::of::<remember::Remember>(Builtin::Remember);
+pub static FIND_CAPABILITY: Tool = Tool::of::<find_capability::Find>(Builtin::FindCapability);
+pub static USE_SKILL: Tool = Tool::of::<skills::UseSkill>(Builtin::UseSkill);
+pub static RUN_SKILL: Tool = Tool::of::<skills::RunSkill>(Builtin::RunSkill);
+pub static LIST_CAPABILITIES: Tool = Tool::of::<manage::List>(Builtin::ListCapabilities);
+pub static INSPECT_CAPABILITY: Tool = Tool::of::<manage::Inspect>(Builtin::InspectCapability);
+pub static VALIDATE_CAPABILITY: Tool = Tool::of::<manage::Validate>(Builtin::ValidateCapability);
+pub static ADD_CAPABILITY: Tool = Tool::of::<manage::Add>(Builtin::AddCapability);
+pub static UPDATE_CAPABILITY: Tool = Tool::of::<manage::Update>(Builtin::UpdateCapability);
+pub static ENABLE_CAPABILITY: Tool = Tool::of::<manage::Enable>(Builtin::EnableCapability);
+pub static DISABLE_CAPABILITY: Tool = Tool::of::<manage::Disable>(Builtin::DisableCapability);
+pub static REMOVE_CAPABILITY: Tool = Tool::of::<manage::Remove>(Builtin::RemoveCapability);
 
-pub const SUBMIT: &str = "submit";
-pub static SUBMIT_TRIAGE: Tool = Tool::of::<submit::Triage>(SUBMIT);
-pub static SUBMIT_REPORT: Tool = Tool::of::<submit::Report>(SUBMIT);
-pub static SUBMIT_DIAGNOSIS: Tool = Tool::of::<submit::Diagnosis>(SUBMIT);
-pub static SUBMIT_REVIEW: Tool = Tool::of::<submit::Review>(SUBMIT);
-pub static SUBMIT_SCORES: Tool = Tool::of::<submit::Scores>(SUBMIT);
-pub static SUBMIT_PUBLICATION: Tool = Tool::of::<submit::Publication>(SUBMIT);
+/// Attached to any agent that has the capabilities for them.
+static FOR_CAPABILITIES: [&Tool; 3] = [&FIND_CAPABILITY, &USE_SKILL, &RUN_SKILL];
+
+pub const SUBMIT: &str = Builtin::Submit.id();
+pub static SUBMIT_TRIAGE: Tool = Tool::of::<submit::Triage>(Builtin::Submit);
+pub static SUBMIT_REPORT: Tool = Tool::of::<submit::Report>(Builtin::Submit);
+pub static SUBMIT_DIAGNOSIS: Tool = Tool::of::<submit::Diagnosis>(Builtin::Submit);
+pub static SUBMIT_REVIEW: Tool = Tool::of::<submit::Review>(Builtin::Submit);
+pub static SUBMIT_SCORES: Tool = Tool::of::<submit::Scores>(Builtin::Submit);
+pub static SUBMIT_PUBLICATION: Tool = Tool::of::<submit::Publication>(Builtin::Submit);
 
 /// Every profile's tools, each once. They are those that a protocol can name.
 pub fn all() -> impl Iterator<Item = &'static Tool> {
     let mut seen = HashSet::from([SUBMIT]);
-    profile::ALL.iter().flat_map(|profile| profile.all_tools()).filter(move |tool| seen.insert(tool.name))
+    profile::ALL
+        .iter()
+        .flat_map(|profile| profile.all_tools())
+        .chain(FOR_CAPABILITIES)
+        .filter(move |tool| seen.insert(tool.name))
 }
 
 pub fn workers() -> impl Iterator<Item = &'static str> {
-    Worker::ALL.into_iter().map(Worker::name)
+    delegate::WORKERS.into_iter().map(|(agent, _)| agent.id())
 }
 
 /// A name that a person wrote, in any letter case.
@@ -98,6 +122,16 @@ pub fn is_unset(value: &Value) -> bool {
 
 /// Makes an action that a person has described into what a turn would show a clause. Gives the workflow that it is in.
 pub fn complete(facts: &mut ActionFacts) -> Result<Option<Workflow>, String> {
+    // Any name may be a capability's.
+    if !facts.capability.is_empty() {
+        facts.capability.make_ascii_lowercase();
+        if facts.tool.is_empty() && facts.worker.is_empty() {
+            facts.tool.clone_from(&facts.capability);
+        }
+        let at = *facts.at.insert(facts.point());
+        facts.kind = if at == Point::Result && !facts.tool.is_empty() { Yield::Output } else { Yield::Answer };
+        return Ok((facts.worker == facts.capability).then_some(Workflow::Worker));
+    }
     let names: Vec<_> = all().map(|tool| tool.name).collect();
     let at = *facts.at.insert(facts.point());
     facts.files.iter_mut().for_each(|path| *path = files::plain(path));
@@ -124,21 +158,24 @@ pub fn complete(facts: &mut ActionFacts) -> Result<Option<Workflow>, String> {
     }
     if let Some(tool) = all().find(|tool| tool.name == facts.tool) {
         let mut takes = BTreeMap::new();
-        tool.fill_defaults(&mut takes);
+        fill_defaults(&tool.spec().0, &mut takes);
         let takes: Vec<_> = takes.keys().map(String::as_str).collect();
         facts.args.keys().try_for_each(|name| known(name, "argument", &takes).map(drop))?;
-        tool.fill_defaults(&mut facts.args);
+        fill_defaults(&tool.spec().0, &mut facts.args);
         if let Ok(action) = (tool.action)(&json!(facts.args)) {
             action.describe(facts);
         }
         facts.files.retain(|path| !path.is_empty());
     }
-    let is_coding =
-        |tool: &str| !profile::ORCHESTRATOR.all_tools().any(|own| own.name == tool) || tool == LAND_DRAFT.name;
-    if facts.worker.is_empty() && if facts.tool.is_empty() { at == Point::Result } else { is_coding(&facts.tool) } {
-        facts.worker = Worker::CodingWorker.name().into();
+    let is_anyones = profile::ORCHESTRATOR
+        .all_tools()
+        .chain(FOR_CAPABILITIES)
+        .any(|own| own.name == facts.tool && own.name != LAND_DRAFT.name);
+    if facts.worker.is_empty() && if facts.tool.is_empty() { at == Point::Result } else { !is_anyones } {
+        let is_managing = profile::CAPABILITY_MANAGER.all_tools().any(|own| own.name == facts.tool);
+        facts.worker = if is_managing { Agent::CapabilityManager } else { Agent::CodingWorker }.id().into();
     }
-    Ok(Worker::ALL.into_iter().find(|worker| worker.name() == facts.worker).map(Worker::workflow))
+    Ok(delegate::WORKERS.into_iter().find(|(agent, _)| agent.id() == facts.worker).map(|(_, workflow)| workflow))
 }
 
 /// Whether a tool's results can be long, and matter most at their ends.
@@ -156,9 +193,19 @@ pub trait Action: Send {
     /// Adds what a clause can know of it besides its arguments.
     fn describe(&self, _: &mut ActionFacts) {}
 
-    /// The workflow whose protocols must be loaded before it is judged.
-    fn workflow(&self) -> Option<Workflow> {
-        None
+    /// Whether what its arguments name is attached to the session.
+    fn check(&self, _: &Kit) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Those whose protocols must be loaded before it is judged.
+    fn workflows(&self, _: &Kit) -> Vec<Workflow> {
+        Vec::new()
+    }
+
+    /// The broker may need its owner's yes anyway, so a protocol's question goes into that one prompt.
+    fn is_asked_by_the_broker(&self) -> bool {
+        false
     }
 
     /// What it would do is known only once it has begun, so it takes itself to the critic then.
@@ -188,9 +235,9 @@ pub struct Tool {
 
 impl Tool {
     /// The doc comments of `A` are what the model reads.
-    const fn of<A: Action + DeserializeOwned + JsonSchema + 'static>(name: &'static str) -> Self {
+    const fn of<A: Action + DeserializeOwned + JsonSchema + 'static>(builtin: Builtin) -> Self {
         Self {
-            name,
+            name: builtin.id(),
             schema: schema::<A>,
             action: |arguments| Ok(Box::new(serde_path_to_error::deserialize::<_, A>(arguments)?)),
             spec: OnceLock::new(),
@@ -213,26 +260,12 @@ impl Tool {
 
     /// One that is forbidden whatever its arguments is not.
     pub fn is_offered(&self, scope: Scope) -> bool {
-        self.name == SUBMIT || !scope.bundle.forbids(|| scope.event_facts(), self.name, scope.worker())
-    }
-
-    /// So that a condition can read an argument that was left out.
-    pub fn fill_defaults(&self, arguments: &mut BTreeMap<String, Value>) {
-        for (name, schema) in self.spec().0.parameters["properties"].as_object().into_iter().flatten() {
-            let unset = match schema["type"].as_str() {
-                Some("integer" | "number") => json!(0),
-                Some("boolean") => json!(false),
-                Some("array") => json!([]),
-                _ => json!(""),
-            };
-            arguments.entry(name.clone()).or_insert(unset);
-        }
+        self.name == SUBMIT || !scope.forbids(self.name, "")
     }
 
     /// The action, and what a clause sees of it. `worker` is the one that calls.
     pub fn parse(&self, arguments: &str, worker: &str) -> Result<(Box<dyn Action>, ActionFacts), String> {
-        let args: BTreeMap<String, Value> = serde_json::from_str(arguments)
-            .map_err(|error| format!("the arguments are not a valid JSON object: {error}"))?;
+        let args: BTreeMap<String, Value> = self::arguments(arguments)?;
         let action = (self.action)(&json!(args))
             .map_err(|error| format!("invalid arguments: {}", text::one_line(&error.to_string(), 400)))?;
         let mut facts = ActionFacts {
@@ -242,10 +275,27 @@ impl Tool {
             worker: worker.into(),
             ..ActionFacts::default()
         };
-        self.fill_defaults(&mut facts.args);
+        fill_defaults(&self.spec().0, &mut facts.args);
         action.describe(&mut facts);
         Ok((action, facts))
     }
+}
+
+/// So that a condition can read an argument that was left out.
+pub fn fill_defaults(tool: &ToolSpec, arguments: &mut BTreeMap<String, Value>) {
+    for (name, schema) in tool.parameters["properties"].as_object().into_iter().flatten() {
+        let unset = match schema["type"].as_str() {
+            Some("integer" | "number") => json!(0),
+            Some("boolean") => json!(false),
+            Some("array") => json!([]),
+            _ => json!(""),
+        };
+        arguments.entry(name.clone()).or_insert(unset);
+    }
+}
+
+pub fn arguments<T: DeserializeOwned>(written: &str) -> Result<T, String> {
+    serde_json::from_str(written).map_err(|error| format!("the arguments are not a valid JSON object: {error}"))
 }
 
 /// A schema in the subset that every provider takes.

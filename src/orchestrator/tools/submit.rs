@@ -6,10 +6,13 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::{Action, Performed};
 use crate::{
-    bus::verdict,
+    bus::{
+        capability::{self, Id},
+        verdict,
+    },
     config::document::any_case,
     failure::{Kind, Result},
-    orchestrator::{gate::Permit, journal::Step},
+    orchestrator::{gate::Permit, journal::Step, kit::Kit},
 };
 
 /// Hand in the plan, or the answer.
@@ -27,6 +30,28 @@ pub struct Triage {
     pub answer: String,
     /// What the person asked for in Git, such as a commit or a branch. Empty unless they asked.
     pub git: String,
+    /// Only if the task is to write or change a capability for this assistant itself: its kind.
+    #[schemars(extend("enum" = ["none", "skill", "tool", "worker", "mcp"]))]
+    pub capability: String,
+    /// Its id, such as `word-count`, which is its folder at the project's top.
+    pub folder: String,
+}
+
+impl Triage {
+    pub fn authored(&self) -> Result<Option<(capability::Kind, Id)>> {
+        let kind = capability::Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&self.capability));
+        kind.map(|kind| Ok((kind, self.folder.trim_matches('/').parse()?))).transpose()
+    }
+}
+
+impl Action for Triage {
+    fn check(&self, _: &Kit) -> Result<(), String> {
+        self.authored().map(drop).map_err(|failure| format!("`folder`: {failure}"))
+    }
+
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
+        Box::pin(std::future::ready(submit(serde_json::json!(self), &permit)))
+    }
 }
 
 /// Say that the change is made.
@@ -118,7 +143,7 @@ macro_rules! results {
     )*};
 }
 
-results!(Triage, Report, Diagnosis, Review, Scores, Publication);
+results!(Report, Diagnosis, Review, Scores, Publication);
 
 fn submit(result: serde_json::Value, permit: &Permit) -> Result<Performed> {
     if permit.follows_a_failure {

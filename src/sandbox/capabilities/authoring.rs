@@ -37,6 +37,12 @@ pub fn check(folder: &Path) -> ExitCode {
     )
 }
 
+impl staging::Staged {
+    pub fn into_handoff(self) -> Handoff {
+        Handoff { kind: self.manifest.kind, id: self.manifest.id, digest: self.digest }
+    }
+}
+
 impl Sandbox {
     /// Stages the folder as it is in the project, if the broker saw its check pass on exactly the project's files.
     pub async fn hand_off(self: &Arc<Self>, owner: &str, project: &Name, folder: &Id) -> Result<Handoff> {
@@ -54,6 +60,6 @@ impl Sandbox {
         };
         let settings = locked.into_project().settings;
         let staged = self.take_in(owner, registry::handoff_key, spool, (None, false), origin, settings).await?;
-        Ok(Handoff { kind: staged.manifest.kind, id: staged.manifest.id, digest: staged.digest })
+        Ok(staged.into_handoff())
     }
 }

@@ -8,6 +8,7 @@ use super::{
     calls::Caller,
     lifecycle::{Actor, Plan},
     registry,
+    staging::Staged,
 };
 use crate::{
     bus::{
@@ -59,6 +60,14 @@ impl Sandbox {
                 channel.writer.end(Ok(None::<Listing>)).await
             }
             Request::Catalog { .. } => channel.writer.end(self.listing(owner).await.map(Some)).await,
+            Request::Handoffs => {
+                let owner = owner.to_owned();
+                let staged = self.store.run(move |db| registry::handoffs(db, &owner)).await;
+                channel
+                    .writer
+                    .end(staged.map(|staged| staged.into_iter().map(Staged::into_handoff).collect::<Vec<_>>()))
+                    .await
+            }
             Request::Inspect { id } => channel.writer.end(self.inspect(owner, &id).await).await,
             Request::Validate { package } if rights != Rights::Reading => {
                 let validated =

@@ -152,11 +152,8 @@ impl Sandbox {
                 (self.clone_into(&mut spool, url, git_ref, path).await?, None, Settings::default(), false)
             }
             (Package::Server(text), _) => {
-                let (mut header, mut archive) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
-                (header.set_size(text.len() as u64), header.set_mode(0o644));
-                archive
-                    .append_data(&mut header, Capability::Mcp.manifest_file(), text.as_bytes())
-                    .map_err(cannot_stage)?;
+                let mut archive = tar::Builder::new(Vec::new());
+                crate::bus::capability::append_server(&mut archive, text).map_err(cannot_stage)?;
                 spool.push(&archive.into_inner().map_err(cannot_stage)?)?;
                 (Origin::new(Source::Typed, "a conversation".into()), Some(Capability::Mcp), Settings::default(), false)
             }

@@ -1,0 +1,242 @@
+//! `sim-one skill`, `tool`, `worker` and `mcp`. The sandbox broker does the work, as it does for the capability manager.
+
+mod servers;
+mod show;
+mod source;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde::de::DeserializeOwned;
+
+use self::source::{Found, Where};
+use super::{
+    admin, file,
+    output::{Output, remark},
+    sandbox::{self, Upload},
+};
+use crate::{
+    builtin,
+    bus::{
+        capability::{self, Change, Id, Inspection, Kind, Listing, ReadOnly, Record, Request},
+        sandbox::Action,
+    },
+    instance::Instance,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check, scan and pin a package. A skill starts enabled, and all else disabled
+    Add {
+        #[command(flatten)]
+        from: Where,
+        #[command(flatten)]
+        rights: Rights,
+        /// For everyone. It is the default for root on an installed sim-one
+        #[arg(long)]
+        shared: bool,
+    },
+    /// List yours, and those that are shared
+    List,
+    /// Show where one came from, what it can reach, and its files
+    Inspect { id: Id },
+    /// Check and scan a package, and change nothing
+    Validate {
+        #[command(flatten)]
+        from: Where,
+    },
+    /// Replace one's package, by default from where it came. All but a skill are then disabled
+    Update {
+        id: Id,
+        #[command(flatten)]
+        from: Where,
+        #[command(flatten)]
+        rights: Rights,
+    },
+    /// Let its agent use it, from the next turn. An MCP server's tools are pinned as they are now
+    Enable {
+        id: Id,
+        /// These tools of an MCP server, and no others, need no approval
+        #[arg(long, value_name = "TOOL,...", value_delimiter = ',', num_args = 0..=1)]
+        read_only: Option<Vec<String>>,
+        /// Nor do those that the server itself calls read-only
+        #[arg(long)]
+        trust_hints: bool,
+    },
+    /// Keep it, and stop using it
+    Disable { id: Id },
+    /// Delete it, with its data and its grants
+    Remove { id: Id },
+    /// Call a tool, or one of an MCP server's, without a model
+    Call {
+        id: Id,
+        /// For an MCP server its tool; then the arguments as a JSON object
+        #[arg(value_name = "[TOOL] [JSON]", num_args = 0..=2)]
+        rest: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Rights {
+    /// The one agent that has it: orchestrator (the default), coding-worker, or a worker that was added
+    #[arg(long)]
+    agent: Option<Id>,
+    /// A folder of this machine that a tool or a local MCP server may read and change
+    #[arg(long = "folder", value_name = "PATH")]
+    folders: Vec<PathBuf>,
+}
+
+async fn look<T: DeserializeOwned>(instance: &Instance, request: Request) -> Result<T> {
+    sandbox::call(instance, Action::Capability(request.into())).await
+}
+
+async fn manage<T: DeserializeOwned>(
+    instance: &Instance,
+    request: impl Fn() -> (Request, Option<Upload>),
+) -> Result<T> {
+    let ask = async || {
+        let (request, upload) = request();
+        sandbox::exchange_by(instance, "OpenCapabilities", Action::Capability(request.into()), upload).await
+    };
+    admin::with_privileges(instance, ask).await
+}
+
+pub async fn all(instance: &Instance) -> Result<Listing> {
+    look(instance, Request::List).await
+}
+
+async fn inspect(instance: &Instance, kind: Kind, id: &Id) -> Result<Inspection> {
+    let inspection: Inspection = look(instance, Request::Inspect { id: id.clone() }).await?;
+    let own = inspection.record.manifest.kind;
+    ensure!(own == kind, "`{id}` is for `sim-one {}`", own.name());
+    Ok(inspection)
+}
+
+/// Goes on past a package that fails, and then fails.
+async fn each(found: Vec<Result<Found>>, act: impl AsyncFn(&Found) -> Result<()>) -> Result<()> {
+    let (count, mut failed) = (found.len(), 0);
+    for package in found {
+        let done = match package {
+            Ok(package) => act(&package).await.with_context(|| package.title.clone()),
+            Err(error) => Err(error),
+        };
+        match done {
+            Err(error) if count == 1 => return Err(error),
+            Err(error) => (remark(&format!("sim-one: {error:#}")), failed += 1).1,
+            Ok(()) => {}
+        }
+    }
+    ensure!(failed == 0, "{failed} of {count} were refused");
+    Ok(())
+}
+
+/// Adds or updates. Keys are stored only once their package is.
+async fn put(
+    instance: &Instance,
+    found: &Found,
+    rights: &Rights,
+    change: impl Fn(capability::Package, Vec<PathBuf>) -> Change,
+) -> Result<Record> {
+    let named = rights
+        .folders
+        .iter()
+        .map(|folder| folder.canonicalize().with_context(|| format!("cannot find {}", folder.display())));
+    let folders = named.chain(found.folders.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
+    let record =
+        manage(instance, || (Request::Change(change(found.package.clone(), folders.clone())), found.upload())).await?;
+    for (name, value) in &found.secrets {
+        admin::set_secret(instance, name, value)
+            .await
+            .with_context(|| format!("it is stored, but not its secret {name}"))?;
+        remark(&format!("Its key is stored as the secret {name}."));
+    }
+    Ok(record)
+}
+
+pub async fn run(instance: &Instance, kind: Kind, command: Command, output: Output) -> Result<()> {
+    let change = async |id: &Id, change: Change| {
+        inspect(instance, kind, id).await?;
+        manage::<Option<Record>>(instance, || (Request::Change(change.clone()), None)).await
+    };
+    match command {
+        Command::Add { from, rights, shared } => {
+            let shared = shared || (matches!(instance, Instance::System) && nix::unistd::Uid::effective().is_root());
+            let add = |package, folders| Change::Add { package, agent: rights.agent.clone(), shared, folders };
+            let add = async |found: &Found| {
+                output.value(&put(instance, found, &rights, add).await?, |record| show::stored("Added", record))
+            };
+            each(from.find(instance, kind, None).await?, add).await
+        }
+        Command::Update { id, from, rights } => {
+            let old = inspect(instance, kind, &id).await?.record;
+            let update = |package, folders: Vec<_>| Change::Update {
+                id: id.clone(),
+                package,
+                agent: rights.agent.clone(),
+                folders: Some(folders).filter(|folders| !folders.is_empty()),
+            };
+            let update = async |found: &Found| {
+                output.value(&put(instance, found, &rights, update).await?, |record| show::stored("Updated", record))
+            };
+            each(from.find(instance, kind, Some(&old)).await?, update).await
+        }
+        Command::Validate { from } => {
+            let validate = async |found: &Found| {
+                let inspection =
+                    manage(instance, || (Request::Validate { package: found.package.clone() }, found.upload())).await?;
+                output.value(&inspection, |inspection| format!("{}\nIt is valid.", show::inspection(inspection)))
+            };
+            each(from.find(instance, kind, None).await?, validate).await
+        }
+        Command::List => {
+            let Listing { mut records, problems, .. } = all(instance).await?;
+            records.retain(|record| record.manifest.kind == kind);
+            show::list(kind, &records, output)?;
+            records
+                .iter()
+                .filter_map(Record::trouble)
+                .chain(problems)
+                .for_each(|problem| remark(&format!("sim-one: {problem}")));
+            Ok(())
+        }
+        Command::Inspect { id } => output.value(&inspect(instance, kind, &id).await?, show::inspection),
+        Command::Enable { id, read_only, trust_hints: hinted } => {
+            let read_only = (hinted || read_only.is_some())
+                .then(|| ReadOnly { tools: read_only.into_iter().flatten().collect(), hinted });
+            ensure!(read_only.is_none() || kind == Kind::Mcp, "only an MCP server's tools are marked as read-only");
+            let record = change(&id, Change::Enable { id: id.clone(), read_only }).await?.context("it is gone")?;
+            output.value(&record, show::enabled)
+        }
+        Command::Disable { id } => change(&id, Change::Disable { id: id.clone() }).await.map(drop),
+        Command::Remove { id } => change(&id, Change::Remove { id: id.clone() }).await.map(drop),
+        Command::Call { id, rest } => call(instance, kind, id, rest, output).await,
+    }
+}
+
+async fn call(instance: &Instance, kind: Kind, id: Id, rest: Vec<String>, output: Output) -> Result<()> {
+    let (tool, arguments) = match (kind, &rest[..]) {
+        (Kind::Tool, [] | [_]) => (String::new(), rest.first()),
+        (Kind::Tool, _) => bail!("give the arguments as one JSON object"),
+        (Kind::Mcp, [tool, ..]) => (tool.clone(), rest.get(1)),
+        (Kind::Mcp, []) => bail!("name its tool; `sim-one mcp inspect {id}` lists them"),
+        _ => bail!("only a model can use a {}", kind.noun()),
+    };
+    let arguments =
+        serde_json::from_str(arguments.map_or("{}", String::as_str)).context("the arguments are no JSON object")?;
+    let called: capability::Output = look(instance, Request::Try { id, tool, arguments }).await?;
+    output.value(&called, |called| called.text.clone())?;
+    for name in called.files.iter().filter(|_| !output.json) {
+        let fetch = Request::Fetch { session: String::new(), name: name.clone() };
+        let (content, ()) = sandbox::capture(instance, Action::Capability(fetch.into())).await?;
+        file::save(std::path::Path::new(name).file_name().context("a file has no name")?.as_ref(), &content)?;
+    }
+    ensure!(!called.failed, "the call failed");
+    Ok(())
+}
+
+pub fn builtins(output: Output) -> Result<()> {
+    output.value(&builtin::manifest(), |manifest| {
+        manifest.names().map(|(name, kind)| format!("{kind:<12}{name}\n")).collect()
+    })
+}

@@ -1,0 +1,199 @@
+//! MCP servers as other programs describe them: a command line, a URL, or an `mcpServers` file.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::source::Contents;
+use crate::{
+    bus::capability::Id,
+    cli::{output::remark, project::variable},
+    text,
+};
+
+/// A sandbox has its own of these.
+const INTERPRETERS: [&str; 7] = ["node", "npx", "uvx", "python", "python3", "sh", "bash"];
+const SIGNS_OF_A_KEY: [&str; 8] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "COOKIE", "_PAT_"];
+
+#[derive(Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "For an MCP server without a folder")]
+pub struct Typed {
+    /// The URL of a streamable HTTP server
+    #[arg(long, conflicts_with = "command")]
+    url: Option<String>,
+    /// The stored secret that is its bearer token
+    #[arg(long, value_name = "NAME", requires = "url")]
+    secret: Option<String>,
+    /// A header for it. One that looks like a key is stored as a secret
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = variable, requires = "url")]
+    headers: Vec<(String, String)>,
+    /// A variable for a local server. One that looks like a key is stored as a secret
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, requires = "command")]
+    env: Vec<(String, String)>,
+    /// A host that a local server may reach
+    #[arg(long = "host", value_name = "HOST", conflicts_with = "url")]
+    hosts: Vec<String>,
+    /// After --, a local server's command, such as: npx -y PACKAGE
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    command: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    #[serde(alias = "transport")]
+    r#type: String,
+    description: String,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+/// Fills in `${NAME}`, `${env:NAME}` and `${NAME:-default}`, as the programs that write them do.
+fn expand(written: &str) -> Result<String> {
+    let (mut expanded, mut rest) = (String::new(), 0);
+    for found in Regex::new(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")?.captures_iter(written) {
+        let whole = found.get_match();
+        let value = std::env::var(&found[1]).ok().or(found.get(2).map(|default| default.as_str().into()));
+        expanded += &written[rest..whole.start()];
+        expanded += &value.with_context(|| format!("it needs {}, which is not set", whole.as_str()))?;
+        rest = whole.end();
+    }
+    Ok(expanded + &written[rest..])
+}
+
+/// What to copy so that this file can run, and its place in the package.
+fn tree_of(file: &Path) -> (PathBuf, PathBuf) {
+    let modules = file.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
+    let is_project = |dir: &&Path| {
+        Some(*dir) != std::env::home_dir().as_deref()
+            && ["package.json", "pyproject.toml"].iter().any(|sign| dir.join(sign).is_file())
+    };
+    match (modules, file.ancestors().skip(1).take(3).find(is_project)) {
+        (Some(modules), _) => (modules.into(), "node_modules".into()),
+        (None, Some(project)) => (project.into(), "server".into()),
+        (None, None) => (file.into(), file.file_name().unwrap_or_default().into()),
+    }
+}
+
+/// Files that a command names are copied into the package, and folders are lent to it.
+fn localize(words: Vec<String>, base: &Path, contents: &mut Contents) -> Result<Vec<String>> {
+    let mut local = Vec::new();
+    for word in words {
+        let name = word.rsplit('/').next().unwrap_or_default().to_owned();
+        ensure!(
+            !local.is_empty() || !["docker", "podman"].contains(&&*name),
+            "a container cannot start in a sandbox; use the server's npx or uvx package, or its URL"
+        );
+        let path =
+            word.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(base.join(&word));
+        let is_meant = word.starts_with(['/', '.', '~']) || (!local.is_empty() && word.contains('.'));
+        let word = match path.canonicalize().ok().filter(|_| is_meant) {
+            _ if local.is_empty() && INTERPRETERS.contains(&&*name) => {
+                if name == "python" {
+                    "python3".into()
+                } else {
+                    name
+                }
+            }
+            Some(real) if real.is_dir() => {
+                contents.folders.push(real.clone());
+                real.display().to_string()
+            }
+            Some(real) if real.is_file() && !real.starts_with("/usr/bin") => {
+                let (from, to) = tree_of(&real);
+                let inside: PathBuf = to.join(real.strip_prefix(&from)?).components().collect();
+                if contents.trees.iter().all(|(known, _)| *known != from) {
+                    contents.trees.push((from, to));
+                }
+                format!("./{}", inside.display())
+            }
+            _ => word,
+        };
+        local.push(word);
+    }
+    Ok(local)
+}
+
+impl Typed {
+    pub fn is_whole(&self) -> bool {
+        self.url.is_some() || !self.command.is_empty()
+    }
+
+    pub fn contents(&self, id: &str) -> Result<Contents> {
+        let (command, args) = (self.command.first().cloned(), self.command.iter().skip(1).cloned().collect());
+        let (env, headers) = (self.env.iter().cloned().collect(), self.headers.iter().cloned().collect());
+        self.package(
+            id,
+            Entry { command, args, env, url: self.url.clone(), headers, ..Entry::default() },
+            Path::new("."),
+        )
+    }
+
+    /// Each server of the file, by its name.
+    pub fn import(&self, file: &Path) -> Result<Vec<(String, Result<Contents>)>> {
+        let cannot = || format!("cannot read {}", file.display());
+        let all: Value = serde_json::from_str(&text::read_file(file).with_context(cannot)?).with_context(cannot)?;
+        let servers =
+            ["mcpServers", "servers"].iter().find_map(|key| all[key].as_object()).filter(|servers| !servers.is_empty());
+        let import = |name: &str, entry: &Value| {
+            let mut entry: Entry = serde_path_to_error::deserialize(entry)?;
+            let values = entry.env.values_mut().chain(entry.headers.values_mut());
+            for value in values.chain(&mut entry.args).chain(&mut entry.command).chain(&mut entry.url) {
+                *value = expand(value)?;
+            }
+            entry.others.keys().for_each(|key| remark(&format!("{name}: `{key}` is not followed.")));
+            self.package(name, entry, file.parent().unwrap_or(file))
+        };
+        let servers = servers.with_context(|| format!("{} has no server under `mcpServers`", file.display()))?;
+        Ok(servers
+            .iter()
+            .map(|(name, entry)| (Id::of_name(name).map_or(name.clone(), |id| id.to_string()), import(name, entry)))
+            .collect())
+    }
+
+    fn package(&self, name: &str, entry: Entry, base: &Path) -> Result<Contents> {
+        let (id, mut contents) = (Id::of_name(name)?, Contents::default());
+        let mut manifest = json!({ "id": id, "description": entry.description });
+        let (table, values) = match (entry.command, entry.url) {
+            _ if entry.r#type.eq_ignore_ascii_case("sse") => {
+                bail!("the older SSE transport is not supported; use the server's streamable HTTP URL")
+            }
+            (Some(command), None) => {
+                manifest["command"] = json!(localize([vec![command], entry.args].concat(), base, &mut contents)?);
+                manifest["hosts"] = json!(self.hosts);
+                ("env", entry.env)
+            }
+            (None, Some(url)) => {
+                manifest["url"] = json!(url);
+                self.secret.iter().for_each(|secret| manifest["secret"] = json!(secret));
+                ("headers", entry.headers)
+            }
+            _ => bail!("give either `command` or `url`"),
+        };
+        for (key, value) in values {
+            let has_password = value.parse::<url::Url>().is_ok_and(|url| url.password().is_some());
+            if !value.is_empty()
+                && (has_password || SIGNS_OF_A_KEY.iter().any(|sign| format!("_{key}_").to_uppercase().contains(sign)))
+            {
+                let secret = format!("mcp.{id}.{}", key.to_lowercase());
+                manifest["secrets"][&key] = json!(secret);
+                contents.secrets.push((secret.parse()?, value));
+            } else {
+                manifest[table][&key] = json!(value);
+            }
+        }
+        Ok(Contents { manifest: Some(toml::to_string(&manifest)?), ..contents })
+    }
+}

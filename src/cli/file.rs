@@ -1,0 +1,32 @@
+//! `sim-one file`: saves a file that a turn handed back.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use reqwest::{Method, header::CONTENT_DISPOSITION};
+
+use super::{
+    gateway::{Gateway, lost},
+    output::print_line,
+};
+use crate::instance::Instance;
+
+/// It replaces no file.
+pub fn save(path: &Path, content: &[u8]) -> Result<()> {
+    let saved = std::fs::File::create_new(path).and_then(|mut file| file.write_all(content));
+    saved.with_context(|| format!("cannot save {}", path.display()))?;
+    Ok(print_line(&format!("Saved {}.", path.display()))?)
+}
+
+pub async fn run(instance: &Instance, id: &str, to: Option<PathBuf>) -> Result<()> {
+    let gateway = Gateway::new(instance)?;
+    let response = gateway.send(gateway.request(Method::GET, &["files", id])).await?;
+    let encoded = response.headers().get(CONTENT_DISPOSITION).and_then(|value| value.to_str().ok()?.split_once("''"));
+    let name =
+        percent_encoding::percent_decode_str(encoded.map_or(id, |(_, name)| name)).decode_utf8_lossy().into_owned();
+    let to = to.or_else(|| Path::new(&name).file_name().map(Into::into)).context("it has no name; give a path")?;
+    save(&to, &response.bytes().await.map_err(lost)?)
+}

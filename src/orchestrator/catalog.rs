@@ -1,0 +1,101 @@
+//! A person's enabled capabilities, as the sandbox broker last listed them. The broker checks each use again.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::effects::Effects;
+use crate::{
+    bus::{
+        capability::{Config, Id, Kind as Capability, Listing, Record, Request},
+        model::ToolSpec,
+    },
+    failure::{Kind, Result},
+    text,
+};
+
+/// A turn goes on without them rather than wait longer.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_DESCRIPTION_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub struct Catalog {
+    generation: u64,
+    pub records: Vec<Record>,
+    pub callables: Vec<Callable>,
+}
+
+/// A tool that was added, or one of an MCP server's.
+pub struct Callable {
+    pub id: Id,
+    pub agent: Id,
+    /// The server's own name for it.
+    pub tool: String,
+    pub spec: Arc<ToolSpec>,
+    /// Of the model's context.
+    pub bytes: usize,
+    /// What it answers is a third party's text.
+    pub is_foreign: bool,
+}
+
+fn callables(record: &Record) -> Vec<Callable> {
+    let callable = |name: String, tool: &str, description: &str, parameters: &Value| {
+        let mut parameters = parameters.clone();
+        // Some providers refuse a schema with the first, or without the second.
+        if let Some(fields) = parameters.as_object_mut() {
+            fields.shift_remove("$schema");
+            fields.entry("properties").or_insert(json!({}));
+        }
+        let description = text::head(description, MAX_DESCRIPTION_BYTES).to_owned();
+        Callable {
+            id: record.manifest.id.clone(),
+            agent: record.agent.clone(),
+            tool: tool.into(),
+            bytes: name.len() + description.len() + parameters.to_string().len(),
+            spec: Arc::new(ToolSpec { name, description, parameters }),
+            is_foreign: record.manifest.kind == Capability::Mcp || record.manifest.config.reaches_out(),
+        }
+    };
+    match &record.manifest.config {
+        Config::Tool { parameters, .. } => {
+            vec![callable(record.manifest.id.to_string(), "", &record.manifest.description, parameters)]
+        }
+        _ => (record.call_names().into_iter().zip(&record.tools))
+            .map(|(name, tool)| callable(name, &tool.name, &tool.description, &tool.parameters))
+            .collect(),
+    }
+}
+
+impl Catalog {
+    fn new(Listing { generation, mut records, .. }: Listing) -> Self {
+        records.retain(|record| record.enabled);
+        Self { generation, callables: records.iter().flat_map(callables).collect(), records }
+    }
+
+    pub fn of_kind(&self, kind: Capability) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |record| record.manifest.kind == kind)
+    }
+}
+
+/// By owner.
+#[derive(Default)]
+pub struct Catalogs(Mutex<HashMap<String, Arc<Catalog>>>);
+
+impl Catalogs {
+    /// An error only if the person is known to have some, and must do without them.
+    pub async fn get(&self, effects: &Effects, owner: &str) -> Result<Arc<Catalog>> {
+        let known = self.0.lock().get(owner).cloned().unwrap_or_default();
+        let listing = effects.about_capabilities(owner, Request::Catalog { known: known.generation });
+        let late = |_| Kind::Unavailable.because("the sandbox service does not answer");
+        match tokio::time::timeout(PATIENCE, listing).await.map_err(late).flatten() {
+            Ok(Some(listing)) => {
+                let catalog = Arc::new(Catalog::new(listing));
+                self.0.lock().insert(owner.into(), catalog.clone());
+                Ok(catalog)
+            }
+            Err(failure) if !known.records.is_empty() => Err(failure),
+            Ok(None) | Err(_) => Ok(known),
+        }
+    }
+}

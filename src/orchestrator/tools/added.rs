@@ -1,0 +1,99 @@
+//! A call of a tool that was added, or of an MCP server's, and the way of any use of a capability to the broker.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+
+use super::{Action, Performed};
+use crate::{
+    bus::{
+        capability::{Id, Outcome, Output, Request, Use},
+        protocol::{ActionFacts, Point},
+    },
+    failure::{Kind, Result},
+    orchestrator::{
+        catalog::Callable,
+        files,
+        gate::Permit,
+        journal::{Step, Wait},
+    },
+    schema,
+};
+
+struct Call {
+    id: Id,
+    tool: String,
+    arguments: BTreeMap<String, Value>,
+    is_foreign: bool,
+}
+
+pub fn parse(
+    tool: &Callable,
+    arguments: BTreeMap<String, Value>,
+    worker: &str,
+) -> Result<(Box<dyn Action>, ActionFacts), String> {
+    schema::validate(&tool.spec.parameters, &json!(arguments)).map_err(|problem| {
+        format!(
+            "invalid arguments: {}. Its schema: {}",
+            problem.trim(),
+            crate::text::head(&tool.spec.parameters.to_string(), 2000)
+        )
+    })?;
+    let mut facts = ActionFacts {
+        at: Some(Point::Tool),
+        tool: tool.spec.name.clone(),
+        capability: tool.id.to_string(),
+        args: arguments.clone(),
+        worker: worker.into(),
+        ..ActionFacts::default()
+    };
+    super::fill_defaults(&tool.spec, &mut facts.args);
+    Ok((Box::new(Call { id: tool.id.clone(), tool: tool.tool.clone(), arguments, is_foreign: tool.is_foreign }), facts))
+}
+
+impl Action for Call {
+    fn is_asked_by_the_broker(&self) -> bool {
+        true
+    }
+
+    fn perform(self: Box<Self>, permit: Permit<'_>) -> BoxFuture<'_, Result<Performed>> {
+        let Self { id, tool, arguments, is_foreign } = *self;
+        let (source, untrusted) = (is_foreign.then(|| format!("a result of {id}")), permit.scope().live.is_untrusted());
+        Box::pin(perform(Use::Call { id, tool, arguments: arguments.into_iter().collect(), untrusted }, source, permit))
+    }
+}
+
+/// `foreign` names the third party whose text the answer may hold.
+pub async fn perform(what: Use, foreign: Option<String>, permit: Permit<'_>) -> Result<Performed> {
+    let (scope, effect, is_a_change) = (permit.scope(), permit.effect(), matches!(what, Use::Change(_)));
+    let request = Request::Perform {
+        effect: effect.clone(),
+        session: permit.event().session.clone(),
+        demands: permit.demands.clone(),
+        what,
+    };
+    let outcome = match scope.orchestrator.effects.use_capability(scope.live, request).await {
+        Ok(Outcome::AwaitingApproval(approval)) => {
+            return Ok(Performed::Parked(Wait { approval, effect, is_step: false }));
+        }
+        Ok(Outcome::Done(output)) => Ok(output),
+        Err(failure) => Err(failure),
+    };
+    // An error can hold its words too. A refusal is ours.
+    if let Some(source) = foreign.filter(|_| !outcome.as_ref().is_err_and(|failure| failure.kind == Kind::Forbidden)) {
+        scope.mark_untrusted(&source).await?;
+    }
+    match outcome? {
+        Output { text, failed: true, .. } => Err(Kind::Failed.because(text)),
+        Output { text, .. } if is_a_change => Ok(Performed::Recorded(Box::new(Step::Changed(text.clone())), text)),
+        Output { text, files, .. } if files.is_empty() => Ok(Performed::Done(text)),
+        Output { text, files, .. } => {
+            let told = format!("{text}\n[The person gets these files with your reply: {}]", files.join(", "));
+            Ok(Performed::Recorded(
+                Box::new(Step::Handed(files::keep(&permit, files).await?)),
+                told.trim_start().into(),
+            ))
+        }
+    }
+}
