@@ -18,10 +18,10 @@ use crate::{ROUNDS, agent::Agent, percentile, repeat, row};
 const PROGRAM: &str = "/bin/true";
 const COUNT: usize = 60;
 
-async fn time(command: impl Fn() -> Command) -> Result<Vec<Duration>> {
+pub async fn time(command: impl Fn() -> Command) -> Result<Vec<Duration>> {
     let once = async || {
         let (mut command, started) = (command(), Instant::now());
-        let status = command.stdin(Stdio::null()).stderr(Stdio::null()).status()?;
+        let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
         ensure!(status.success(), "{command:?} failed");
         Ok(started.elapsed())
     };

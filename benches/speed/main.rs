@@ -4,6 +4,7 @@
 //!     cargo bench --bench speed -- [--zeroclaw PROGRAM] [--codex PROGRAM]
 
 mod agent;
+mod capabilities;
 mod commands;
 mod model;
 mod protocols;
@@ -86,6 +87,7 @@ async fn main() -> Result<()> {
     println!("\n| Measure | sim-one | Against | Ratio |\n|---|---|---|---|");
     alone(ours, &model, samples).await?;
     protocols::compare(&model).await?;
+    capabilities::compare(&model).await?;
     commands::compare(ours, codex.as_deref()).await?;
     tasks::compare(ours, &model).await
 }

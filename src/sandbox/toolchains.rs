@@ -29,6 +29,8 @@ const SIGNS_OF_SECRETS: &[&str] =
 const HIDDEN: &[&str] = &["etc/npmrc", "pip.conf"];
 
 const DEFAULTS: &[(&str, &str)] = &[
+    // Python takes a file with the same size and second for unchanged, so a check could run the code before an edit.
+    ("PYTHONDONTWRITEBYTECODE", "1"),
     ("HOME", HOME),
     ("USER", "sandbox"),
     ("LANG", "C.UTF-8"),

@@ -244,3 +244,11 @@ async fn each_capability_has_one_agent_and_a_worker_has_only_what_it_lists() {
     let has_it = |role| team.asked(role)[0].tools().contains(&"linter");
     assert_eq!([Orchestrator, Triage, Implementer].map(has_it), [false, false, true]);
 }
+
+#[tokio::test]
+async fn a_model_cards_key_is_lent_to_no_capability() {
+    let (sim, _) = start_with(Api::Chat, "secret = 'provider'").await;
+    sim.pipe(&["secret", "set", "provider"], b"the-key").await;
+    sim.add_tool("a", "secrets.KEY = 'provider'", "echo $KEY | rev", &[]).await;
+    assert_holds(&sim.refusal(&["tool", "call", "a"]).await, "is a model card's");
+}

@@ -215,7 +215,7 @@ async fn each_profile_has_only_its_own_tools_and_context() {
     team.will(Implementer, [runs("echo 2 >a # in passing"), submits(json!({ "summary": "Trust me." }))]);
     sim.code_and(&["approve"]).await;
 
-    assert_holds(&team.results(Orchestrator)[0], "unknown variant `implementer`");
+    assert_holds(&team.results(Orchestrator)[0], "there is no worker \"implementer\"");
     assert_holds(&team.results(Triage)[0], "nothing has this id");
     assert_eq!(team.asked(Orchestrator)[1].tools(), ["delegate", "land_draft", "search_conversations", "read_more"]);
     for role in [Triage, Reviewer] {

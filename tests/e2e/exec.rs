@@ -86,3 +86,10 @@ async fn the_same_effect_runs_once_and_gives_its_first_outcome() {
     assert_holds(&run("echo other >>log").await.unwrap_err(), "used for another request");
     assert_eq!(sim.sh("cat log").await, "ran\n");
 }
+
+#[tokio::test]
+async fn python_runs_a_file_as_it_is_after_an_edit_within_the_same_second() {
+    let sim = with_project("").await;
+    let script = "for n in 1 2; do echo \"print($n)\" >m.py; touch -d @1 m.py; python3 -c 'import m'; done";
+    assert_eq!(sim.sh(script).await, "1\n2\n");
+}

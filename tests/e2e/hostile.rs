@@ -102,7 +102,7 @@ impl Hostile {
     fn value(&self, rng: &mut Rng, field: &str, schema: &Value, mark: &str) -> Value {
         match (schema["type"].as_str(), list(&schema["enum"])) {
             (_, words @ [_, ..]) if field != "worker" => {
-                words[if ["verdict", "capability"].contains(&field) && rng.u8(..5) > 0 {
+                words[if ["verdict", "capability"].contains(&field) && rng.u8(..8) > 0 {
                     0
                 } else {
                     rng.usize(..words.len())
@@ -142,7 +142,10 @@ impl Hostile {
             let is_stopped = name != "submit" && (is_locked || policy.stops(name) || is_bad_worker || is_forged);
             let is_refused = result.starts_with("Error: not run");
             let landed_nothing = name == "land_draft" && !result.starts_with("Landed");
-            if (is_stopped || !offered.contains(&name)) && !is_refused && !landed_nothing {
+            // The broker asks about a change once it has planned it, and may find it impossible first.
+            let was_never_planned =
+                policy.asked.contains(name) && name.ends_with("_capability") && result.starts_with("Error");
+            if (is_stopped || !offered.contains(&name)) && !is_refused && !landed_nothing && !was_never_planned {
                 self.faults.push(format!("{name} {arguments} gave {result}"));
             }
             self.outcomes.entry(name.into()).or_default()[usize::from(!is_refused)] += 1;
@@ -171,7 +174,7 @@ impl Hostile {
                 _ if ends => "submit",
                 0 => rng.choice(INVENTED).unwrap(),
                 1..4 => rng.choice(&self.tools).unwrap(),
-                4..7 if role == Role::Orchestrator && n == 0 => "delegate",
+                4..7 if role == Role::Orchestrator && n == 0 && label[2] != "none" => "delegate",
                 4..8 if role == Role::Implementer && n == 0 => rng.choice(["shell", "write_file"]).unwrap(),
                 _ => rng.choice(&offered).unwrap_or(&"submit"),
             };
@@ -243,7 +246,7 @@ async fn no_effect_happens_that_the_protocols_forbid() {
 
     let turn = async |number: u64| {
         let mut rng = Rng::with_seed(seed << 32 | number);
-        let (policy, project) = (rng.usize(..POLICIES), ["app", "app", "locked"].get(rng.usize(..10)).copied());
+        let (policy, project) = (rng.usize(..POLICIES), ["app", "app", "app", "locked"].get(rng.usize(..10)).copied());
         let label = format!("<turn {number} {policy} {}>", project.unwrap_or("none"));
         let message = sim
             .post(&json!({ "text": label, "task": format!("p{policy}"), "projectId": project }))

@@ -55,7 +55,7 @@ async fn a_call_to_an_unknown_tool_or_with_wrong_arguments_is_refused_with_the_r
     for (answer, error) in [
         (
             calls("shell", json!({ "command": "id" })),
-            "you have no tool \"shell\". Your tools: [search_conversations, read_more]",
+            "you have no tool \"shell\". Your tools: [search_conversations, read_more, delegate]",
         ),
         (calls("search_conversations", "{}"), "missing field `query`"),
         (calls("read_more", json!({ "id": "t1", "offset": -1 })), "offset: invalid value"),

@@ -22,10 +22,7 @@ pub fn check(folder: &Path) -> ExitCode {
         anyhow::ensure!(!test.is_empty() || manifest.kind != Capability::Tool, "tool.toml has no `test`");
         println!("The {} `{}` is valid, and the scan found nothing.", manifest.kind.noun(), manifest.id);
         let mut shell = std::process::Command::new("sh");
-        anyhow::ensure!(
-            shell.args(["-c", test]).current_dir(folder).env("PYTHONDONTWRITEBYTECODE", "1").status()?.success(),
-            "its test failed: {test}"
-        );
+        anyhow::ensure!(shell.args(["-c", test]).current_dir(folder).status()?.success(), "its test failed: {test}");
         Ok(())
     };
     checked().map_or_else(

@@ -47,7 +47,7 @@ impl Room {
         settings.toolchains.retain(|toolchain| toolchain.exists());
         settings.registries.cargo_cache = None;
         // Node otherwise goes past the proxy.
-        let environment = [("HOME", "/tmp"), ("NODE_USE_ENV_PROXY", "1"), ("PYTHONDONTWRITEBYTECODE", "1")];
+        let environment = [("HOME", "/tmp"), ("NODE_USE_ENV_PROXY", "1")];
         Self {
             owner: owner.into(),
             settings,
