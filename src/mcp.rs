@@ -156,6 +156,12 @@ impl Session {
     }
 }
 
+/// For a call whose answer was lost.
+pub fn unknown(why: &str) -> Output {
+    let text = format!("Whether the call took effect is unknown, and it was not repeated: {why}");
+    Output { text, failed: true, files: Vec::new() }
+}
+
 fn render(result: &Value) -> Output {
     let field = |value: &Value, name: &str| value[name].as_str().unwrap_or_default().to_owned();
     let parts = result["content"].as_array().into_iter().flatten().map(|part| match &*field(part, "type") {
@@ -251,8 +257,7 @@ impl Sessions {
                     Ok(output) => Answer::Called(output),
                     Err(why) => {
                         slot.session.lock().await.take_if(|held| Arc::ptr_eq(held, &session));
-                        let text = format!("Whether the call took effect is unknown, and it was not repeated: {why}");
-                        Answer::Called(Output { text, failed: true, files: Vec::new() })
+                        Answer::Called(unknown(&why))
                     }
                 }
             }

@@ -96,7 +96,7 @@ pub fn some(items: &[String], most: usize) -> String {
     }
 }
 
-/// Without these secrets, also as JSON would spell them.
+/// Without these secrets, also as JSON would spell them, or in part where the text was cut.
 pub fn redact(text: &str, secrets: &[impl AsRef<str>]) -> String {
     let mut spellings: Vec<_> = secrets
         .iter()
@@ -113,7 +113,19 @@ pub fn redact(text: &str, secrets: &[impl AsRef<str>]) -> String {
         })
         .collect();
     spellings.sort_by_key(|spelling: &String| std::cmp::Reverse(spelling.len()));
-    spellings.iter().fold(text.into(), |text, spelling| text.replace(spelling, "[secret]"))
+    spellings.iter().fold(text.into(), |text, spelling| {
+        let parts = (4..spelling.len().min(256))
+            .rev()
+            .filter_map(|length| Some((spelling.get(..length)?, spelling.get(spelling.len() - length..)?)));
+        let text = text.replace(spelling, "[secret]");
+        let is_cut = text.contains('…') || text.contains("not kept]\n");
+        parts.filter(|_| is_cut).fold(text, |text, (start, end)| {
+            let text = ["…", "\n["]
+                .iter()
+                .fold(text, |text, cut| text.replace(&format!("{start}{cut}"), &format!("[secret]{cut}")));
+            text.replace(&format!("]\n{end}"), "]\n[secret]")
+        })
+    })
 }
 
 /// With each accent in one form, whichever way it was typed.

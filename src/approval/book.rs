@@ -232,7 +232,11 @@ impl Book<'_> {
 
     pub fn forget_capability(&mut self, owner: Option<&str>, id: &Id) -> Result<()> {
         let grants = self.numbered_grants(owner)?.into_iter();
-        let its = grants.filter(|(_, grant)| matches!(&grant.scope, Scope::Call(call) if call.capability == *id));
+        let its = grants.filter(|(_, grant)| match &grant.scope {
+            Scope::Call(call) => call.capability == *id,
+            Scope::Download { project, .. } => project.as_deref() == Some(&id.as_project()),
+            _ => false,
+        });
         self.apply(its.map(|(number, grant)| Change::Revoke(number, grant, Actor::Asker)))
     }
 

@@ -77,6 +77,11 @@ impl Id {
         name.split_whitespace().collect::<Vec<_>>().join("-").parse()
     }
 
+    /// Where a skill's downloads are made, in their prompts and grants.
+    pub fn as_project(&self) -> String {
+        format!("skill.{}", text::head(self, 58))
+    }
+
     /// A person could not tell the two apart.
     pub fn resembles(&self, other: &str) -> bool {
         self.replace('_', "-") == other.replace('_', "-")

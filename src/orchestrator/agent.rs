@@ -38,7 +38,7 @@ pub async fn turn(
     journal: &mut Journal,
     past: &mut Option<History>,
 ) -> Result<Outcome, Halt> {
-    let catalog = orchestrator.catalogs.get(&orchestrator.effects, &live.event.owner);
+    let catalog = orchestrator.catalogs.get(&orchestrator.effects, &live.event.owner, journal.steps().is_empty());
     let (loaded, catalog) = tokio::join!(load(orchestrator, live, journal, past.take()), catalog);
     let (bundle, history) = loaded?;
     let catalog = catalog.unwrap_or_else(|failure| {

@@ -15,7 +15,7 @@ use crate::{
     text,
 };
 
-/// A turn goes on without them rather than wait longer.
+/// A new turn goes on without them rather than wait longer. One that resumes may be in a call of one.
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 
@@ -84,11 +84,12 @@ pub struct Catalogs(Mutex<HashMap<String, Arc<Catalog>>>);
 
 impl Catalogs {
     /// An error only if the person is known to have some, and must do without them.
-    pub async fn get(&self, effects: &Effects, owner: &str) -> Result<Arc<Catalog>> {
+    pub async fn get(&self, effects: &Effects, owner: &str, is_new: bool) -> Result<Arc<Catalog>> {
         let known = self.0.lock().get(owner).cloned().unwrap_or_default();
         let listing = effects.about_capabilities(owner, Request::Catalog { known: known.generation });
         let late = |_| Kind::Unavailable.because("the sandbox service does not answer");
-        match tokio::time::timeout(PATIENCE, listing).await.map_err(late).flatten() {
+        match tokio::time::timeout(if is_new { PATIENCE } else { PATIENCE * 30 }, listing).await.map_err(late).flatten()
+        {
             Ok(Some(listing)) => {
                 let catalog = Arc::new(Catalog::new(listing));
                 self.0.lock().insert(owner.into(), catalog.clone());

@@ -139,15 +139,19 @@ pub fn all_text(db: &Connection, event: &Event) -> Result<String> {
     Ok(parts.map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
 }
 
-/// The first of these that the person has written nowhere in the session.
-pub fn first_unsaid(db: &Connection, event: &Event, words: Vec<String>) -> Result<Option<String>> {
-    let mut said = db.prepare("SELECT 1 FROM events WHERE session = ? AND kind = 'message' AND instr(message, ?)")?;
-    for word in words {
-        if !said.exists((&event.session, &word))? {
-            return Ok(Some(word));
+/// Whether one message of the session has each of these as a whole word.
+pub fn has_said(db: &Connection, event: &Event, words: &[String]) -> Result<bool> {
+    let mut messages = db.prepare("SELECT message FROM events WHERE session = ? AND kind = 'message'")?;
+    for message in messages.query_map([&event.session], |row| row.get::<_, String>(0))? {
+        let message = message?;
+        let said = message.split(|c: char| c.is_whitespace() || "\"'`<>()[],;".contains(c));
+        let said: std::collections::HashSet<_> =
+            said.flat_map(|word| [word, word.trim_end_matches(['.', '?', '!', ':'])]).collect();
+        if words.iter().all(|word| word.is_empty() || said.contains(&**word)) {
+            return Ok(true);
         }
     }
-    Ok(None)
+    Ok(false)
 }
 
 /// A turn as it stands on disk.

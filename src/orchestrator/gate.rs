@@ -145,9 +145,10 @@ impl Gate<'_> {
             }
             Err(refusal) => {
                 // It was let through before, and the protocols have changed since.
+                let begun = if resumed.is_some() { ". If it had begun before, what it did stands" } else { "" };
                 resumed.into_iter().for_each(|effect| orchestrator.effects.abandon(&live.event, effect));
                 coding::salvage(&orchestrator.store, &live.event, journal, &refusal).await;
-                Err(format!("not run: {refusal}"))
+                Err(format!("not run: {refusal}{begun}"))
             }
         };
         let failed = outcome.is_err();

@@ -104,7 +104,10 @@ impl<'a> Kit<'a> {
         };
         let is_wanted = |skill: &Record| {
             skill.manifest.config != Config::Skill { hidden: true }
-                || event.message.to_lowercase().contains(&*skill.manifest.id)
+                || event
+                    .message
+                    .split(|c: char| !c.is_alphanumeric() && !"-_".contains(c))
+                    .any(|word| word.eq_ignore_ascii_case(&skill.manifest.id))
         };
         let owned = |kind| catalog.of_kind(kind).filter(|record| owns(&record.manifest.id, &record.agent));
         kit.tools = catalog.callables.iter().filter(|tool| owns(&tool.id, &tool.agent)).collect();

@@ -252,3 +252,12 @@ async fn a_model_cards_key_is_lent_to_no_capability() {
     sim.add_tool("a", "secrets.KEY = 'provider'", "echo $KEY | rev", &[]).await;
     assert_holds(&sim.refusal(&["tool", "call", "a"]).await, "is a model card's");
 }
+
+#[tokio::test]
+async fn a_secret_is_blanked_also_where_the_output_is_cut_in_its_middle() {
+    let (sim, _) = start().await;
+    sim.pipe(&["secret", "set", "k"], b"FIRST-HALF.SECOND-HALF").await;
+    let fill = "head -c 131062 /dev/zero | tr '\\0' x";
+    sim.add_tool("a", "secrets.KEY = 'k'", &format!("{fill}; printf %s $KEY $KEY; {fill}"), &[]).await;
+    assert!(!sim.ok(&["tool", "call", "a"]).await.contains("-HAL"));
+}

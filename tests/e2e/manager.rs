@@ -160,7 +160,11 @@ async fn the_manager_fetches_only_what_the_person_has_named() {
     .await;
     let url = format!("http://{}/r/.git", web.host());
     let add = |source: &str| calls("add_capability", json!({ "source": source, "path": "s" }));
-    let tries = [add(&format!("{url}?private")), add("id = 'a'\ncommand = ['npx', '-y', 'private-words']")];
+    let tries = [
+        add(&url[..url.len() - 1]),
+        add(&format!("{url}?private")),
+        add("id = 'a'\ncommand = ['npx', '-y', 'private-words']"),
+    ];
     sim.end_of(&manage(&sim, &team, &format!("add {url}"), tries).await).await;
     assert!(
         team.results(Manager).iter().all(|result| result.contains("the person has not written"))
@@ -171,4 +175,19 @@ async fn the_manager_fetches_only_what_the_person_has_named() {
     assert_holds(&sim.answer(&["approve"]).await, "Add the skill fetched");
     assert_eq!(sim.end_of(&event).await["receipt"]["untrusted"], true);
     assert_eq!(sim.json(&["skill", "list"]).await[0]["enabled"], true);
+}
+
+#[tokio::test]
+async fn no_download_that_a_model_chose_and_no_tool_that_nobody_saw_comes_in_through_it() {
+    let (sim, team) = Team::started().await;
+    team.will(Triage, [submits(json!({ "plan": ["Write it"], "capability": "mcp", "folder": "m" }))]);
+    team.will(Implementer, [runs(r#"sed -i 's/\[\]/["npx", "private-words"]/' m/mcp.toml"#)]);
+    let event = sim.send_in("s", "write me a server").await;
+    sim.answer(&["approve"]).await;
+    assert_holds(&sim.end_of(&event).await["text"], "Nothing is handed off");
+    assert_holds(team.asked(Debugger)[0].last(), "runs npx or uvx is not handed off");
+
+    sim.ok(&["mcp", "add", "s", "--env", "API_KEY=the-key", "--", "python3", "-m", "server"]).await;
+    sim.end_of(&manage(&sim, &team, "enable s", [calls("enable_capability", json!({ "id": "s" }))]).await).await;
+    assert_holds(&team.results(Manager)[0], "its tools are not known");
 }

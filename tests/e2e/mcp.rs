@@ -311,3 +311,30 @@ async fn npx_and_uvx_packages_are_installed_and_pinned_when_they_are_added() {
         assert_eq!(web.seen().len(), fetched);
     }
 }
+
+#[tokio::test]
+async fn a_key_in_a_command_line_or_a_url_is_refused_and_an_update_keeps_no_more_than_it_should() {
+    let (sim, _) = start().await;
+    let (folder, token) = (sim.package("lent", &[("a", "")]), format!("ghp_{}", "a1".repeat(18)));
+    for rest in [
+        &["--url", "https://a.example/mcp?apiKey=0123456789"][..],
+        &["--", "server", "--access-token", "0123456789"],
+        &["--", "server", "postgresql://app:pw@db/app"],
+        &["--", "server", &token, &folder],
+    ] {
+        assert_holds(&sim.refusal(&[&["mcp", "add", "a"], rest].concat()).await, "the scan found");
+    }
+    let import = |args: Value| {
+        let file = json!({ "mcpServers": { "a": { "command": "server", "args": args } } });
+        sim.package("import", &[("mcp.json", &file.to_string())]) + "/mcp.json"
+    };
+    assert_holds(&sim.refusal(&["mcp", "add", &import(json!(["${MY_TOKEN:-x}"]))]).await, "could read a key");
+    sim.ok(&["mcp", "add", &import(json!([folder])), "--host", "a.example"]).await;
+    let updated = sim.json(&["mcp", "update", "a"]).await;
+    assert_eq!(
+        (&updated["config"]["program"]["hosts"], &updated["folders"]),
+        (&json!(["a.example"]), &json!([folder]))
+    );
+    sim.ok(&["mcp", "update", "a", "--", "other"]).await;
+    assert_eq!(sim.json(&["mcp", "inspect", "a"]).await["folders"], json!([]));
+}

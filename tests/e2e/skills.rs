@@ -97,6 +97,8 @@ async fn a_skill_is_read_on_demand_from_the_next_turn_and_a_hidden_one_only_when
         "no such file",
     );
     assert_holds(&sim.calling(&model, "use_skill", json!({ "skill": "deploy" })).await, "you have no skill");
+    sim.say("a deployment").await;
+    assert_lacks(model.last().system(), "deploy");
     sim.say("Please Deploy").await;
     assert_holds(model.last().system(), "- deploy: Ships");
     sim.ok(&["skill", "disable", "tea"]).await;
@@ -141,4 +143,13 @@ async fn a_hundred_skills_add_little_to_a_request_and_are_found_by_search() {
     let found = sim.calling(&model, "find_capability", json!({ "query": "\"topic77\" (" })).await;
     assert!(found.starts_with("The skill skill-number-77: For topic77"), "{found}");
     assert_holds(&sim.calling(&model, "use_skill", json!({ "skill": "skill-number-77" })).await, "The steps");
+}
+
+#[tokio::test]
+async fn a_skills_grants_go_with_it() {
+    let (sim, _) = start().await;
+    sim.ok(&["skill", "add", &sim.package("a", &[("SKILL.md", &skill("a", "b"))])]).await;
+    sim.ok(&["grant", "add", "download", "a.example", "--project", "skill.a"]).await;
+    sim.ok(&["skill", "remove", "a"]).await;
+    eventually("it is revoked", async || sim.json(&["grant", "list"]).await == json!([])).await;
 }

@@ -169,12 +169,13 @@ pub async fn run(instance: &Instance, kind: Kind, command: Command, output: Outp
             each(from.find(instance, kind, None).await?, add).await
         }
         Command::Update { id, from, rights } => {
-            let old = inspect(instance, kind, &id).await?.record;
+            // A new command has only the folders that it names.
+            let (old, is_typed) = (inspect(instance, kind, &id).await?.record, from.is_typed());
             let update = |package, folders: Vec<_>| Change::Update {
                 id: id.clone(),
                 package,
                 agent: rights.agent.clone(),
-                folders: Some(folders).filter(|folders| !folders.is_empty()),
+                folders: Some(folders).filter(|folders| is_typed || !folders.is_empty()),
             };
             let update = async |found: &Found| {
                 output.value(&put(instance, found, &rights, update).await?, |record| show::stored("Updated", record))

@@ -38,7 +38,7 @@ pub struct Typed {
     env: Vec<(String, String)>,
     /// A host that a local server may reach
     #[arg(long = "host", value_name = "HOST", conflicts_with = "url")]
-    hosts: Vec<String>,
+    pub hosts: Vec<String>,
     /// After --, a local server's command, such as: npx -y PACKAGE
     #[arg(last = true)]
     command: Vec<String>,
@@ -58,6 +58,10 @@ struct Entry {
     description: String,
     #[serde(flatten)]
     others: Map<String, Value>,
+}
+
+fn names_a_key(name: &str) -> bool {
+    SIGNS_OF_A_KEY.iter().any(|sign| format!("_{name}_").to_uppercase().contains(sign))
 }
 
 /// Fills in `${NAME}`, `${env:NAME}` and `${NAME:-default}`, as the programs that write them do.
@@ -149,6 +153,13 @@ impl Typed {
             ["mcpServers", "servers"].iter().find_map(|key| all[key].as_object()).filter(|servers| !servers.is_empty());
         let import = |name: &str, entry: &Value| {
             let mut entry: Entry = serde_path_to_error::deserialize(entry)?;
+            let hides_a_key = |word: &String| {
+                word.split("${").skip(1).any(|rest| names_a_key(rest.split('}').next().unwrap_or(rest)))
+            };
+            ensure!(
+                !entry.args.iter().chain(&entry.url).any(hides_a_key),
+                "a model could read a key in `args` or `url`; give it in `env` or `headers`"
+            );
             let values = entry.env.values_mut().chain(entry.headers.values_mut());
             for value in values.chain(&mut entry.args).chain(&mut entry.command).chain(&mut entry.url) {
                 *value = expand(value)?;
@@ -184,10 +195,9 @@ impl Typed {
         };
         for (key, value) in values {
             let has_password = value.parse::<url::Url>().is_ok_and(|url| url.password().is_some());
-            if !value.is_empty()
-                && (has_password || SIGNS_OF_A_KEY.iter().any(|sign| format!("_{key}_").to_uppercase().contains(sign)))
-            {
-                let secret = format!("mcp.{id}.{}", key.to_lowercase());
+            if !value.is_empty() && (has_password || names_a_key(&key)) {
+                // Ids are each person's own, and the names of secrets are not.
+                let secret = format!("mcp.{}.{id}.{}", nix::unistd::Uid::effective(), key.to_lowercase());
                 manifest["secrets"][&key] = json!(secret);
                 contents.secrets.push((secret.parse()?, value));
             } else {

@@ -131,14 +131,30 @@ async fn check_out(GitSource { url, git_ref, .. }: &GitSource) -> Result<(TempDi
 }
 
 impl Where {
+    pub fn is_typed(&self) -> bool {
+        self.server.is_whole()
+    }
+
     /// With `old`, just the one package that is to replace it.
-    pub async fn find(self, instance: &Instance, kind: Kind, old: Option<&Record>) -> Result<Vec<Result<Found>>> {
+    pub async fn find(mut self, instance: &Instance, kind: Kind, old: Option<&Record>) -> Result<Vec<Result<Found>>> {
         if let Some(digest) = self.handoff {
             let (title, package, (folders, secrets, contents, _checkout)) =
                 (digest.clone(), Package::Handoff(digest), Default::default());
             return Ok(vec![Ok(Found { title, package, folders, secrets, contents, _checkout })]);
         }
         ensure!(kind == Kind::Mcp || self.server == servers::Typed::default(), "those options are for `sim-one mcp`");
+        if let Some(old) = old
+            .filter(|old| self.server.hosts.is_empty() && self.source.is_none() && old.origin.source == Source::Import)
+        {
+            self.server.hosts = old
+                .manifest
+                .config
+                .program()
+                .iter()
+                .flat_map(|program| &program.hosts)
+                .map(ToString::to_string)
+                .collect();
+        }
         let before = old.map(|old| &old.origin).filter(|_| self.source.is_none());
         let given = match (self.source, old) {
             (Some(source), _) => source,
@@ -201,10 +217,8 @@ impl Where {
         }
         let found = found.into_iter().map(|(title, origin, contents)| {
             let contents: Contents = contents.with_context(|| title.clone())?;
-            // A folder that its command names is a path of this machine, and is meant to be.
-            let despite_scan = self.despite_scan || !contents.folders.is_empty();
             let (folders, secrets) = (contents.folders.clone(), contents.secrets.clone());
-            let package = Package::Sent { kind, origin, settings: settings.clone(), despite_scan };
+            let package = Package::Sent { kind, origin, settings: settings.clone(), despite_scan: self.despite_scan };
             Ok(Found { title, package, folders, secrets, contents, _checkout: checkout.clone() })
         });
         Ok(found.collect())

@@ -80,7 +80,9 @@ pub async fn perform(what: Use, foreign: Option<String>, permit: Permit<'_>) -> 
         Ok(Outcome::Done(output)) => Ok(output),
         Err(failure) => Err(failure),
     };
-    // An error can hold its words too. A refusal is ours.
+    // An error can hold its words too, such as those of a server that does not start. A refusal is ours.
+    let has_failed = outcome.as_ref().is_err_and(|failure| failure.kind == Kind::Failed);
+    let foreign = foreign.or((is_a_change && has_failed).then(|| "an error of a capability".into()));
     if let Some(source) = foreign.filter(|_| !outcome.as_ref().is_err_and(|failure| failure.kind == Kind::Forbidden)) {
         scope.mark_untrusted(&source).await?;
     }

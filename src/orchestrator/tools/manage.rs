@@ -96,12 +96,9 @@ async fn package(source: &str, git_ref: &str, path: &str, permit: &Permit<'_>) -
         (Package::Git { url, git_ref: named, path }, vec![source.into(), git_ref.into()])
     };
     let event = permit.scope().live.event.clone();
-    match permit.store().run(move |db| event::first_unsaid(db, &event, sent)).await? {
-        Some(word) => Err(Kind::Forbidden.because(format_args!(
-            "the person has not written {:?}, so it is not fetched. Ask them for it",
-            text::head(&word, 200)
-        ))),
-        None => Ok((package, Some("a package from outside".into()))),
+    match permit.store().run(move |db| event::has_said(db, &event, &sent)).await? {
+        true => Ok((package, Some("a package from outside".into()))),
+        false => Err(Kind::Forbidden.because("the person has not written exactly that URL and `ref`, or that command, so nothing is fetched. Ask them for it")),
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 /// `sim-oned check-capability FOLDER`, in a task's cell: validates, scans and tests.
 pub fn check(folder: &Path) -> ExitCode {
     let checked = || {
-        let (manifest, _) = staging::examine(folder, None, false)?;
+        let (manifest, _) = staging::examine(folder, None, false, Source::Handoff)?;
         let test = manifest.config.program().map_or("", |program| &program.test);
         anyhow::ensure!(!test.is_empty() || manifest.kind != Capability::Tool, "tool.toml has no `test`");
         println!("The {} `{}` is valid, and the scan found nothing.", manifest.kind.noun(), manifest.id);

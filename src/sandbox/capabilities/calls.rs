@@ -128,8 +128,7 @@ impl Sandbox {
         projects::delete_dir(&out).await?;
         room.mount(out.clone(), "/out")?;
         let secrets = room.secrets.clone();
-        // It names the place of a download in its prompt and its grant.
-        let project = format!("skill.{}", text::head(id, 58)).parse()?;
+        let project = id.as_project().parse()?;
         let place = Place { owner: effect.owner.clone(), project, which: Which::OfSession(session.into()) };
         let job = Job {
             effect: effect.clone(),

@@ -35,9 +35,6 @@ pub struct Plan {
     before: Option<Record>,
     /// For a removal, the same.
     after: Record,
-    read_only: Option<ReadOnly>,
-    /// For a server that is to be enabled: its tools are listed already.
-    is_listed: bool,
 }
 
 impl Actor<'_> {
@@ -144,7 +141,7 @@ impl Sandbox {
             None => None,
         };
         before.iter().try_for_each(|before| actor.may_touch(before, verb))?;
-        let after = match (change, before.clone()) {
+        let mut after = match (change, before.clone()) {
             (Change::Add { package, agent, shared, folders }, _) => {
                 let agent = agent.clone().map_or_else(|| Agent::Orchestrator.id().parse(), Ok)?;
                 let after = Record {
@@ -185,16 +182,23 @@ impl Sandbox {
         {
             return Err(Kind::Forbidden.because("only a person can name a folder"));
         }
-        let read_only = if let Change::Enable { read_only, .. } = change { read_only.clone() } else { None };
-        let mut plan = Plan { verb, before, after, read_only, is_listed: false };
         if matches!(verb, Verb::Add | Verb::Update | Verb::Enable) {
-            self.check_fit(actor, &plan.after, verb).await?;
+            self.check_fit(actor, &after, verb).await?;
         }
-        // A server gets no secret and no folder before its owner has said yes.
-        if !plan.after.borrows() {
-            self.list_tools(actor.owner, &mut plan).await?;
+        if let (Change::Enable { read_only, .. }, Some(before), Capability::Mcp) =
+            (change, &before, after.manifest.kind)
+        {
+            // A server gets no secret and no folder before its owner has said yes, so their prompt has its pinned tools.
+            if actor.is_privileged.is_some() || !after.borrows() {
+                self.list_tools(actor.owner, &mut after, read_only.as_ref(), before.enabled).await?;
+            } else if after.tools.is_empty() || before.problem.is_some() {
+                return Err(Kind::Forbidden.because(format_args!(
+                    "it has a secret or a folder, and its tools are not known; the person can run `sim-one mcp enable {}`",
+                    after.manifest.id
+                )));
+            }
         }
-        Ok(plan)
+        Ok(Plan { verb, before, after })
     }
 
     /// Whether all that it needs is there.
@@ -233,15 +237,15 @@ impl Sandbox {
     }
 
     /// Pins a server's tools as they are now. A mark stays only on a tool that has not changed.
-    async fn list_tools(self: &Arc<Self>, owner: &str, plan: &mut Plan) -> Result<()> {
-        let Plan { verb: Verb::Enable, after, read_only, is_listed: is_listed @ false, .. } = plan else {
-            return Ok(());
-        };
-        if after.manifest.kind != Capability::Mcp {
-            return Ok(());
-        }
+    async fn list_tools(
+        self: &Arc<Self>,
+        owner: &str,
+        after: &mut Record,
+        read_only: Option<&ReadOnly>,
+        is_in_use: bool,
+    ) -> Result<()> {
         let listed = self.list_server_tools(owner, after).await;
-        if !plan.before.as_ref().is_some_and(|before| before.enabled) {
+        if !is_in_use {
             self.stop_server(after).await;
         }
         let tools = listed
@@ -259,13 +263,13 @@ impl Sandbox {
             None => after.read_only.contains(&tool.name) && after.tools.contains(tool),
         });
         after.read_only = marked.map(|tool| tool.name.clone()).collect();
-        (after.tools, *is_listed) = (tools, true);
+        after.tools = tools;
         Ok(())
     }
 
     /// The whole change, for its owner to read.
     pub async fn alteration(&self, plan: &Plan) -> Result<Alteration> {
-        let Plan { verb, before, after, is_listed, .. } = plan;
+        let Plan { verb, before, after } = plan;
         let (mut shown, mut room, dir) = (Vec::new(), MAX_SHOWN_BYTES, self.package_dir(&after.digest));
         if matches!(verb, Verb::Add | Verb::Update) {
             let old = match before {
@@ -289,10 +293,7 @@ impl Sandbox {
             }
             shown.extend(old.into_keys().map(|path| ShownFile { path, bytes: None, text: None }));
         }
-        let mut record = Record { problem: None, ..after.clone() };
-        if !is_listed && *verb == Verb::Enable {
-            record.tools.clear();
-        }
+        let record = Record { problem: None, ..after.clone() };
         Ok(Alteration {
             verb: *verb,
             record,
@@ -304,12 +305,10 @@ impl Sandbox {
     /// `within` joins the transaction that changes the record.
     pub async fn apply(
         self: &Arc<Self>,
-        owner: &str,
-        mut plan: Plan,
+        plan: Plan,
         within: impl FnOnce(&rusqlite::Connection, &Record) -> Result<()> + Send + 'static,
     ) -> Result<Option<Record>> {
-        self.list_tools(owner, &mut plan).await?;
-        let Plan { verb, before, mut after, .. } = plan;
+        let Plan { verb, before, mut after } = plan;
         after.updated_at = Timestamp::now();
         if verb == Verb::Add {
             after.installed_at = after.updated_at;

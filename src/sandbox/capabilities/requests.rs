@@ -76,8 +76,7 @@ impl Sandbox {
             }
             Request::Change(change) if matches!(rights, Rights::Managing | Rights::Sharing) => {
                 let changed = async {
-                    self.apply(owner, self.plan(actor, &key, &change, Some(&mut channel.reader)).await?, |_, _| Ok(()))
-                        .await
+                    self.apply(self.plan(actor, &key, &change, Some(&mut channel.reader)).await?, |_, _| Ok(())).await
                 }
                 .await;
                 let _ = self.unstage(owner, &key).await;
@@ -203,7 +202,7 @@ impl Sandbox {
                         ledger::must_be_open(db, &key)?;
                         ledger::finish(db, &key, &Ok(&output)).map(|()| drop(told.send(output)))
                     };
-                    self.apply(actor.owner, *plan, finish).await?;
+                    self.apply(*plan, finish).await?;
                     telling.await.unwrap_or_default()
                 }
             }))

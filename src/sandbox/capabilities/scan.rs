@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 use super::files;
-use crate::bus::capability::PackageFile;
+use crate::bus::capability::{Config, Kind, PackageFile};
 
 const SECRETS: &[(&str, &str)] = &[
     ("a private key", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\n)+[A-Za-z0-9+/:,\s-]{20}"),
@@ -49,7 +49,21 @@ fn is_example(found: &str) -> bool {
     ["EXAMPLE", "XXXXXX", "YOUR"].iter().any(|sign| found.to_uppercase().contains(sign))
 }
 
-pub fn findings(root: &Path, files: &[PackageFile]) -> Vec<String> {
+/// A command line and a URL are shown to people and models, so no key may stand in one.
+pub fn in_settings(config: &Config) -> Option<String> {
+    let line = match config {
+        Config::Http(endpoint) => endpoint.url.to_string(),
+        other => other.program()?.command.join(" "),
+    };
+    let pattern = r"(?i-u)://[^/@ ]*:[^/@ ]+@|[ ?&]-*[\w-]*(key|token|secret|password)[= ][\w.~%+=][\w.~%+/=-]{7}";
+    regex::bytes::Regex::new(pattern).expect("the pattern is valid").is_match(line.as_bytes()).then(|| {
+        "a key or a password in its command or URL, where a model could read it; give it as a variable or a header"
+            .into()
+    })
+}
+
+/// With `is_typed`, a person wrote its `mcp.toml` for this machine, whose paths it may then name.
+pub fn findings(root: &Path, files: &[PackageFile], is_typed: bool) -> Vec<String> {
     let compile = |pattern: &str| {
         Regex::new(&format!("(?m){}", pattern.replace(r"\b", r"(?-u:\b)"))).expect("the pattern is valid")
     };
@@ -66,8 +80,11 @@ pub fn findings(root: &Path, files: &[PackageFile]) -> Vec<String> {
         let is_someones = |found: &regex::Captures| {
             found.get(2).is_none_or(|name| !PLACEHOLDERS.contains(&&*name.as_str().to_lowercase()))
         };
-        let path =
-            home.captures_iter(&text).find(is_someones).and_then(|found| found.get(1)).filter(|_| !text.contains('\0'));
+        let path = home
+            .captures_iter(&text)
+            .find(is_someones)
+            .and_then(|found| found.get(1))
+            .filter(|_| !(text.contains('\0') || (is_typed && file.path == Kind::Mcp.manifest_file())));
         let found = keys.chain(path.map(|path| (path.start(), format!("the host path {}", path.as_str()))));
         findings
             .extend(found.map(|(at, what)| format!("{}, line {}: {what}", file.path, crate::text::line_at(&text, at))));

@@ -144,7 +144,10 @@ impl Sandbox {
             pinned: mcp::digest(&record.tools),
             seconds,
         };
-        let answer = self.ask_server(user, record, call).await;
+        let answer = match self.ask_server(user, record, call).await {
+            Err(failure) if failure.kind == Kind::Unavailable => return Ok(mcp::unknown(&failure.message)),
+            answer => answer,
+        };
         match self.loaded(record, answer).await? {
             Answer::Called(output) => Ok(output),
             Answer::Tools(tools) => {

@@ -95,12 +95,27 @@ pub fn examine(
     dir: &Path,
     kind: Option<Capability>,
     despite_scan: bool,
+    source: Source,
 ) -> anyhow::Result<(Manifest, Vec<PackageFile>)> {
     // First, as it refuses the links through which a manifest could be read from outside.
     let files = files::list(dir)?;
     anyhow::ensure!(!dir.join(INSTALLED).exists(), "a package cannot have its own {INSTALLED}");
     let manifest = manifest::read(dir, kind)?;
-    let findings = if despite_scan { Vec::new() } else { scan::findings(dir, &files) };
+    let scan = || {
+        scan::findings(dir, &files, matches!(source, Source::Typed | Source::Import))
+            .into_iter()
+            .chain(scan::in_settings(&manifest.config))
+    };
+    let findings = if despite_scan { Vec::new() } else { scan().collect() };
+    // Nobody would be asked about the download that a model chose.
+    let installs = manifest
+        .config
+        .program()
+        .is_some_and(|program| install::plan(&program.command).is_ok_and(|plan| plan.is_some()));
+    anyhow::ensure!(
+        !(installs && source == Source::Handoff),
+        "a package that runs npx or uvx is not handed off; the person can add its folder"
+    );
     anyhow::ensure!(findings.is_empty(), "the scan found {}", findings.join("; "));
     Ok((manifest, files))
 }
@@ -175,8 +190,8 @@ impl Sandbox {
         let staging = tempfile::tempdir_in(self.capabilities.dir.join("staging")).map_err(cannot_stage)?;
         let dir = staging.path().join("package");
         spool.unpack(dir.clone()).await?;
-        let examined = dir.clone();
-        let (mut manifest, mut files) = blocking(move || examine(&examined, kind, despite_scan)).await?;
+        let (examined, source) = (dir.clone(), origin.source);
+        let (mut manifest, mut files) = blocking(move || examine(&examined, kind, despite_scan, source)).await?;
         if let Some(plan) = manifest.config.program().and_then(|program| install::plan(&program.command).ok()?) {
             let mut spool = self.spool()?;
             let room = Room { licence: Some(Licence::Any), ..Room::bare(owner, &settings) };
