@@ -89,6 +89,7 @@ async fn a_package_with_a_key_a_host_path_a_link_out_or_a_slip_is_refused_and_no
         (tool("a", ""), &*format!("\nTOKEN={key}"), "run.sh, line 2: a GitHub token"),
         (tool("a", ""), "cat /home/ada/notes", "the host path /home/ada"),
         (tool("a", "host = ['a.example']"), "", "line 4"),
+        (tool("a", &format!("{TAKES_N}\nhosts = ['a.example']")), "", "move it above [parameters]"),
         (tool("a", "[parameters]\ntype = 'object'\nrequired = 'n'"), "", "not a valid JSON Schema"),
         (tool("a", "").replace("'sh', 'run.sh'", "'sh run.sh'"), "", "each word by itself"),
     ]

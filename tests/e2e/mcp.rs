@@ -62,7 +62,9 @@ async fn the_published_everything_server_works_on_stdio_and_over_http() {
 async fn the_published_filesystem_server_is_imported_and_has_only_its_folder() {
     let (mut sim, model) = start().await;
     with_node(&mut sim).await;
-    let notes = sim.package("notes", &[("a.txt", "first")]);
+    let lent = tempfile::tempdir_in("/var/tmp").unwrap();
+    let notes = path(lent.path());
+    write_files(lent.path(), &[("a.txt", "first")]);
     // Root's sandboxes run as nobody.
     outside(notes.as_ref(), "chmod 777 .").await;
     let file =
@@ -236,7 +238,7 @@ async fn an_import_stores_keys_as_secrets_and_goes_on_past_a_server_that_it_cann
         "boxed": { "command": "docker", "args": ["run", "x"] },
         "old": { "type": "sse", "url": "https://a.example/sse" },
         "unset": { "url": "https://a.example", "headers": { "Authorization": "Bearer ${NOT_SET}" } },
-        "good": { "command": "python", "args": ["server.py"], "env": { "API_KEY": "the-key-itself", "MODE": "${M:-fast}" }, "autoApprove": ["get.0"] },
+        "good": { "command": "python", "args": ["server.py"], "env": { "API_KEY": "the-key-itself", "MODE": "${M:-fast}", "MAX_TOKENS": 9, "EXTRA": "{\"Authorization\": \"the-key-itself\"}" }, "autoApprove": ["get.0"] },
     } });
     let dir = sim.package("import", &[("mcp.json", &servers.to_string()), ("server.py", STAND_IN)]);
     let said = sim.refusal(&["mcp", "add", &format!("{dir}/mcp.json")]).await;

@@ -78,6 +78,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Who has it, and what it gets")]
 pub struct Rights {
     /// The one agent that has it: orchestrator (the default), coding-worker, or a worker that was added
     #[arg(long)]
@@ -142,15 +143,16 @@ async fn put(
         .folders
         .iter()
         .map(|folder| folder.canonicalize().with_context(|| format!("cannot find {}", folder.display())));
-    let folders = named.chain(found.folders.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
+    let folders = named.chain(found.contents.folders.iter().cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
     let record =
         manage(instance, || (Request::Change(change(found.package.clone(), folders.clone())), found.upload())).await?;
-    for (name, value) in &found.secrets {
+    for (name, value) in &found.contents.secrets {
         admin::set_secret(instance, name, value)
             .await
             .with_context(|| format!("it is stored, but not its secret {name}"))?;
-        remark(&format!("Its key is stored as the secret {name}."));
+        remark(&format!("{}: a key is stored as the secret {name}.", found.title));
     }
+    found.contents.remarks.iter().for_each(|said| remark(&format!("{}: {said}", found.title)));
     Ok(record)
 }
 
@@ -210,7 +212,12 @@ pub async fn run(instance: &Instance, kind: Kind, command: Command, output: Outp
             output.value(&record, show::enabled)
         }
         Command::Disable { id } => change(&id, Change::Disable { id: id.clone() }).await.map(drop),
-        Command::Remove { id } => change(&id, Change::Remove { id: id.clone() }).await.map(drop),
+        Command::Remove { id } => {
+            let secrets = inspect(instance, kind, &id).await?.record.manifest.config.secrets();
+            change(&id, Change::Remove { id: id.clone() }).await?;
+            secrets.iter().for_each(|name| remark(&format!("Its secret stays until `sim-one secret remove {name}`.")));
+            Ok(())
+        }
         Command::Call { id, rest } => call(instance, kind, id, rest, output).await,
     }
 }
@@ -230,7 +237,9 @@ async fn call(instance: &Instance, kind: Kind, id: Id, rest: Vec<String>, output
     for name in called.files.iter().filter(|_| !output.json) {
         let fetch = Request::Fetch { session: String::new(), name: name.clone() };
         let (content, ()) = sandbox::capture(instance, Action::Capability(fetch.into())).await?;
-        file::save(std::path::Path::new(name).file_name().context("a file has no name")?.as_ref(), &content)?;
+        let free =
+            crate::name::numbered(name).find(|name| std::fs::symlink_metadata(name).is_err()).unwrap_or_default();
+        file::save(std::path::Path::new(&free).file_name().context("a file has no name")?.as_ref(), &content)?;
     }
     ensure!(!called.failed, "the call failed");
     Ok(())

@@ -11,11 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::source::Contents;
-use crate::{
-    bus::capability::Id,
-    cli::{output::remark, project::variable},
-    text,
-};
+use crate::{bus::capability::Id, cli::project::variable, text};
 
 /// A sandbox has its own of these.
 const INTERPRETERS: [&str; 7] = ["node", "npx", "uvx", "python", "python3", "sh", "bash"];
@@ -31,7 +27,7 @@ pub struct Typed {
     #[arg(long, value_name = "NAME", requires = "url")]
     secret: Option<String>,
     /// A header for it. One that looks like a key is stored as a secret
-    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = variable, requires = "url")]
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = header, requires = "url")]
     headers: Vec<(String, String)>,
     /// A variable for a local server. One that looks like a key is stored as a secret
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable, requires = "command")]
@@ -42,6 +38,12 @@ pub struct Typed {
     /// After --, a local server's command, such as: npx -y PACKAGE
     #[arg(last = true)]
     command: Vec<String>,
+}
+
+/// Also as curl takes it.
+fn header(given: &str) -> Result<(String, String)> {
+    let (name, value) = given.split_once([':', '=']).context("expected NAME=VALUE")?;
+    Ok((name.trim().into(), value.trim().into()))
 }
 
 #[derive(Default, Deserialize)]
@@ -56,12 +58,26 @@ struct Entry {
     #[serde(alias = "transport")]
     r#type: String,
     description: String,
+    cwd: String,
     #[serde(flatten)]
     others: Map<String, Value>,
 }
 
 fn names_a_key(name: &str) -> bool {
     SIGNS_OF_A_KEY.iter().any(|sign| format!("_{name}_").to_uppercase().contains(sign))
+}
+
+fn is_a_key(name: &str, value: &str) -> bool {
+    let is_a_setting = value.is_empty()
+        || value.parse::<bool>().is_ok()
+        || (value.parse::<u32>().is_ok() && !name.to_uppercase().contains("PASS"));
+    let url = value.parse::<url::Url>().ok();
+    let in_a_url = url.is_some_and(|url| url.password().is_some() || url.query().is_some_and(names_a_key));
+    !is_a_setting
+        && (names_a_key(name)
+            || in_a_url
+            || value.contains("Bearer ")
+            || (value.starts_with('{') && names_a_key(value)))
 }
 
 /// Fills in `${NAME}`, `${env:NAME}` and `${NAME:-default}`, as the programs that write them do.
@@ -123,6 +139,10 @@ fn localize(words: Vec<String>, base: &Path, contents: &mut Contents) -> Result<
                 }
                 format!("./{}", inside.display())
             }
+            None if word.starts_with(['/', '~']) => {
+                contents.remarks.push(format!("There is no {word}, so it gets nothing of that name."));
+                word
+            }
             _ => word,
         };
         local.push(word);
@@ -148,10 +168,17 @@ impl Typed {
     /// Each server of the file, by its name.
     pub fn import(&self, file: &Path) -> Result<Vec<(String, Result<Contents>)>> {
         let cannot = || format!("cannot read {}", file.display());
-        let all: Value = serde_json::from_str(&text::read_file(file).with_context(cannot)?).with_context(cannot)?;
+        let all: Value = serde_json::from_str(&text::read_file(file).with_context(cannot)?)
+            .context("it is not plain JSON, which has no comments")
+            .with_context(cannot)?;
         let servers =
             ["mcpServers", "servers"].iter().find_map(|key| all[key].as_object()).filter(|servers| !servers.is_empty());
         let import = |name: &str, entry: &Value| {
+            let mut entry = entry.clone();
+            let variables = entry.get_mut("env").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut);
+            variables
+                .filter(|value| value.is_number() || value.is_boolean())
+                .for_each(|value| *value = value.to_string().into());
             let mut entry: Entry = serde_path_to_error::deserialize(entry)?;
             let hides_a_key = |word: &String| {
                 word.split("${").skip(1).any(|rest| names_a_key(rest.split('}').next().unwrap_or(rest)))
@@ -164,8 +191,8 @@ impl Typed {
             for value in values.chain(&mut entry.args).chain(&mut entry.command).chain(&mut entry.url) {
                 *value = expand(value)?;
             }
-            entry.others.keys().for_each(|key| remark(&format!("{name}: `{key}` is not followed.")));
-            self.package(name, entry, file.parent().unwrap_or(file))
+            let base = file.with_file_name("").join(expand(&entry.cwd)?);
+            self.package(name, entry, &base)
         };
         let servers = servers.with_context(|| format!("{} has no server under `mcpServers`", file.display()))?;
         Ok(servers
@@ -176,12 +203,17 @@ impl Typed {
 
     fn package(&self, name: &str, entry: Entry, base: &Path) -> Result<Contents> {
         let (id, mut contents) = (Id::of_name(name)?, Contents::default());
+        contents.remarks.extend(entry.others.keys().map(|key| format!("`{key}` is not followed.")));
         let mut manifest = json!({ "id": id, "description": entry.description });
         let (table, values) = match (entry.command, entry.url) {
             _ if entry.r#type.eq_ignore_ascii_case("sse") => {
                 bail!("the older SSE transport is not supported; use the server's streamable HTTP URL")
             }
             (Some(command), None) => {
+                ensure!(
+                    !command.contains(' ') || command.starts_with('/'),
+                    "`command` is the program alone; the rest goes in `args`"
+                );
                 manifest["command"] = json!(localize([vec![command], entry.args].concat(), base, &mut contents)?);
                 manifest["hosts"] = json!(self.hosts);
                 ("env", entry.env)
@@ -194,8 +226,7 @@ impl Typed {
             _ => bail!("give either `command` or `url`"),
         };
         for (key, value) in values {
-            let has_password = value.parse::<url::Url>().is_ok_and(|url| url.password().is_some());
-            if !value.is_empty() && (has_password || names_a_key(&key)) {
+            if is_a_key(&key, &value) {
                 // Ids are each person's own, and the names of secrets are not.
                 let secret = format!("mcp.{}.{id}.{}", nix::unistd::Uid::effective(), key.to_lowercase());
                 manifest["secrets"][&key] = json!(secret);

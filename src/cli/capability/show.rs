@@ -56,10 +56,12 @@ pub fn stored(verb: &str, record: &Record) -> String {
         false => format!("It is disabled until `sim-one {} enable {id}`.", kind.name()),
     };
     let offline = match &record.manifest.config {
-        Config::Stdio { program } if program.hosts.is_empty() => " It has no network; `--host` gives it some.",
+        Config::Stdio { program } if program.hosts.is_empty() => " It has no network, as it names no host.",
         _ => "",
     };
-    format!("{verb} the {} {id} ({}). {next}{offline}", kind.noun(), text::head(&record.digest, 12))
+    let lent: String =
+        record.folders.iter().map(|folder| format!(" It may read and change {}.", folder.display())).collect();
+    format!("{verb} the {} {id} ({}). {next}{lent}{offline}", kind.noun(), text::head(&record.digest, 12))
 }
 
 pub fn enabled(record: &Record) -> String {
@@ -67,7 +69,7 @@ pub fn enabled(record: &Record) -> String {
     let asks = record.read_only.is_empty() && !record.tools.is_empty();
     let hint = if asks {
         format!(
-            "\nEach call needs your approval, unless you name its tool in `sim-one mcp enable {id} --read-only A,B`."
+            "\nEach call needs your approval or a grant, unless you name its tool in `sim-one mcp enable {id} --read-only A,B`."
         )
     } else {
         String::new()

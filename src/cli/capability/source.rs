@@ -54,14 +54,13 @@ pub struct Contents {
     /// What its command line names.
     pub folders: Vec<PathBuf>,
     pub secrets: Vec<(Name, String)>,
+    pub remarks: Vec<String>,
 }
 
 pub struct Found {
     pub title: String,
     pub package: Package,
-    pub folders: Vec<PathBuf>,
-    pub secrets: Vec<(Name, String)>,
-    contents: Contents,
+    pub contents: Contents,
     _checkout: Option<Arc<TempDir>>,
 }
 
@@ -138,9 +137,8 @@ impl Where {
     /// With `old`, just the one package that is to replace it.
     pub async fn find(mut self, instance: &Instance, kind: Kind, old: Option<&Record>) -> Result<Vec<Result<Found>>> {
         if let Some(digest) = self.handoff {
-            let (title, package, (folders, secrets, contents, _checkout)) =
-                (digest.clone(), Package::Handoff(digest), Default::default());
-            return Ok(vec![Ok(Found { title, package, folders, secrets, contents, _checkout })]);
+            let package = Package::Handoff(digest.clone());
+            return Ok(vec![Ok(Found { title: digest, package, contents: Contents::default(), _checkout: None })]);
         }
         ensure!(kind == Kind::Mcp || self.server == servers::Typed::default(), "those options are for `sim-one mcp`");
         if let Some(old) = old
@@ -162,6 +160,12 @@ impl Where {
             (None, Some(Record { origin, .. })) if !matches!(origin.source, Source::Handoff | Source::Typed) => {
                 origin.source_ref.clone()
             }
+            (None, None) if self.server.is_whole() => {
+                bail!("give the server an id first, as in `sim-one mcp add ID -- COMMAND`")
+            }
+            (None, Some(old)) if old.origin.source == Source::Typed => {
+                bail!("give its whole command after `--`, or its `--url`, again")
+            }
             (None, _) => bail!("name a source; see `sim-one {} add --help`", kind.name()),
         };
         let (mut checkout, path) = (None, Path::new(&given).canonicalize());
@@ -177,7 +181,12 @@ impl Where {
             let git_ref = self.git_ref.or(before.map(|before| before.git_ref.clone())).unwrap_or_default();
             let within = self.path.or(before.map(|before| before.git_path.clone())).unwrap_or_default();
             let source = GitSource::new(&path.map_or(given, |path| path.display().to_string()), &git_ref, &within);
-            let (dir, commit) = check_out(&source).await?;
+            let (dir, commit) = match check_out(&source).await {
+                Err(error) if kind == Kind::Mcp => {
+                    bail!("{error:#}. For a server's own URL, use `sim-one mcp add ID --url URL`")
+                }
+                fetched => fetched?,
+            };
             let top = checkout.insert(Arc::new(dir)).path().canonicalize()?;
             let folder = top.join(&source.path).canonicalize().ok().filter(|folder| folder.starts_with(&top));
             let folder = folder.with_context(|| format!("the repository has no folder {}", source.path))?;
@@ -217,9 +226,8 @@ impl Where {
         }
         let found = found.into_iter().map(|(title, origin, contents)| {
             let contents: Contents = contents.with_context(|| title.clone())?;
-            let (folders, secrets) = (contents.folders.clone(), contents.secrets.clone());
             let package = Package::Sent { kind, origin, settings: settings.clone(), despite_scan: self.despite_scan };
-            Ok(Found { title, package, folders, secrets, contents, _checkout: checkout.clone() })
+            Ok(Found { title, package, contents, _checkout: checkout.clone() })
         });
         Ok(found.collect())
     }

@@ -170,6 +170,14 @@ fn checked(dir: &Path, document: &Document, at: std::ops::Range<usize>, program:
     }
 }
 
+/// In TOML, a key that is added at the end of the file belongs to its last table.
+fn misplaced(schema: &Value) -> Option<&'static str> {
+    let own =
+        ["command", "env", "hosts", "seconds", "secrets", "test"].into_iter().find(|key| schema.get(key).is_some());
+    let inner = schema["properties"].as_object().into_iter().flat_map(|properties| properties.values());
+    own.or_else(|| inner.chain(schema.get("items")).find_map(misplaced))
+}
+
 fn tool(dir: &Path, document: &Document) -> Result<Manifest> {
     let file: ToolFile = document.parse()?;
     let at = file.parameters.as_ref().map(Spanned::span).unwrap_or_default();
@@ -187,6 +195,9 @@ fn tool(dir: &Path, document: &Document) -> Result<Manifest> {
         Some(schema) => schema.clone(),
     };
     schema::check(&parameters).map_err(mistake)?;
+    if let Some(key) = misplaced(&parameters) {
+        return Err(mistake(format!("`{key}` has become part of the schema; move it above [parameters]")));
+    }
     let program = Program {
         command: file.command.get_ref().clone(),
         env: file.env.clone(),

@@ -72,7 +72,11 @@ impl Entry<'_> {
         let parsed =
             serde_saphyr::from_str::<One<T>>(&format!("value: {}", self.value.trim_start_matches([' ', '\t'])));
         parsed.map(|one| one.value).map_err(|_| {
-            document.mistake(self.at..self.at, &self.key, "this value is not valid YAML of the kind that the key takes")
+            document.mistake(
+                self.at..self.at,
+                &self.key,
+                "this value is not valid YAML of the kind that the key takes; put all of it in quotes, or none",
+            )
         })
     }
 

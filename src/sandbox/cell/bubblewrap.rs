@@ -127,7 +127,7 @@ pub fn command(program: &Path, mounts: &[Mount], memory: u64) -> Result<Command>
     }
     CERTIFICATE_FILES.iter().for_each(|path| line.add(["--symlink", wire::AUTHORITY_FILE, path]));
 
-    line.add(["--proc", "/proc", "--dev", "/dev", "--symlink", "/tmp", "/var/tmp"]);
+    line.add(["--proc", "/proc", "--dev", "/dev", "--symlink", "../tmp", "/var/tmp"]);
     line.tmpfs("/tmp", memory / 2);
     line.tmpfs("/dev/shm", memory / 4);
     line.tmpfs(wire::RUN, 4 << 20);
