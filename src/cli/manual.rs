@@ -3,16 +3,15 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clap::CommandFactory;
 
-use super::{Arguments, output};
+use super::{grammar, output};
 
 pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "sim-one", &mut script);
+    clap_complete::generate(shell, &mut grammar(), "sim-one", &mut script);
     Ok(output::print(&String::from_utf8(script)?)?)
 }
 
 pub fn pages(dir: &Path) -> Result<()> {
-    Ok(clap_mangen::generate_to(Arguments::command(), dir)?)
+    Ok(clap_mangen::generate_to(grammar(), dir)?)
 }

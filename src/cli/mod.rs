@@ -30,7 +30,7 @@ mod usage;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::Output;
 use crate::{bus::capability::Kind, instance::Instance, text};
@@ -130,8 +130,13 @@ enum Command {
     Manual { dir: std::path::PathBuf },
 }
 
+fn grammar() -> clap::Command {
+    Arguments::command().mut_subcommands(capability::tailor)
+}
+
 pub fn main() -> ExitCode {
-    let Arguments { json, command } = Arguments::parse();
+    let Arguments { json, command } =
+        Arguments::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command, Output { json })));
     outcome.unwrap_or_else(|error| {

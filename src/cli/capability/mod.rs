@@ -88,6 +88,22 @@ pub struct Rights {
     folders: Vec<PathBuf>,
 }
 
+/// Hides from each kind's help what is only for another.
+pub fn tailor(command: clap::Command) -> clap::Command {
+    let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.name() == command.get_name()) else { return command };
+    let is_called = matches!(kind, Kind::Tool | Kind::Mcp);
+    let is_for_others = |option: &clap::Arg| match option.get_id().as_str() {
+        "url" | "secret" | "headers" | "env" | "hosts" | "command" | "read_only" | "trust_hints" => kind != Kind::Mcp,
+        "folders" => !is_called,
+        "agent" => kind == Kind::Worker,
+        _ => false,
+    };
+    command.mut_subcommands(|verb| {
+        let is_hidden = verb.get_name() == "call" && !is_called;
+        verb.hide(is_hidden).mut_args(|option| if is_for_others(&option) { option.hide(true) } else { option })
+    })
+}
+
 async fn look<T: DeserializeOwned>(instance: &Instance, request: Request) -> Result<T> {
     sandbox::call(instance, Action::Capability(request.into())).await
 }

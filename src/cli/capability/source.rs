@@ -66,7 +66,8 @@ pub struct Found {
 
 fn archive(Contents { trees, manifest, .. }: &Contents, to: impl Write) -> Result<()> {
     let mut archive = tar::Builder::new(BufWriter::with_capacity(256 << 10, to));
-    (archive.follow_symlinks(false), archive.sparse(false));
+    archive.follow_symlinks(false);
+    archive.sparse(false);
     for (from, to) in trees {
         let mut walk = ignore::WalkBuilder::new(from);
         walk.standard_filters(false).filter_entry(|entry| LEFT_OUT.iter().all(|name| entry.file_name() != *name));

@@ -43,7 +43,7 @@ pub struct Budgets {
     /// Not the database's own, which it would give out again after a commit that failed.
     last_id: AtomicI64,
     /// Of one spender's calls that wait for others to end, only the first looks again.
-    lines: parking_lot::Mutex<HashMap<(String, Option<Name>), Arc<Mutex<()>>>>,
+    lines: parking_lot::Mutex<HashMap<String, Arc<Mutex<()>>>>,
     settled: Notify,
     /// A reservation may be dropped on the database's thread.
     runtime: Handle,
@@ -114,7 +114,7 @@ impl Budgets {
             match (self.try_reserve(config.clone(), request, name.clone(), bytes).await?, &place) {
                 (Some(reservation), _) => return Ok(reservation),
                 (None, None) => {
-                    let spender = (request.payer.owner.clone(), request.payer.schedule.clone());
+                    let spender = format!("{} {:?}", request.payer.owner, request.payer.schedule);
                     let line = self.lines.lock().entry(spender).or_default().clone();
                     place = Some(line.lock_owned().await);
                 }

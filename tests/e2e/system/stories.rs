@@ -123,3 +123,30 @@ async fn polkit_decides_which_members_administer_and_grant() {
     assert_holds(&machine.fails("member", "sim-one grant add download b.example").await, "org.simone.make-grants");
     assert_holds(&machine.fails("member", "sim-one approval approve --always 0").await, "org.simone.make-grants");
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_member_has_their_own_capabilities_and_only_an_administrator_shares_or_lends() {
+    let (machine, team) = Machine::set_up(Suite::Trixie).await;
+    let add = |id: &str, more: &str, options: &str| {
+        let manifest =
+            format!("id = \"{id}\"\ndescription = \"x\"\ncommand = [\"sh\", \"-c\", \"echo ${{#KEY}}\"]\n{more}");
+        format!(
+            "mkdir -p {id}; echo '{manifest}' >{id}/tool.toml; sim-one tool add {id} {options} && sim-one tool enable {id}"
+        )
+    };
+    machine.ok("member", &add("mine", "", "")).await;
+    assert_eq!(machine.ok("member", "sim-one tool call mine").await, "0\n");
+    assert_holds(&machine.fails("other", "sim-one tool call mine").await, "you have no");
+
+    machine.root("printf 12345678 | sim-one secret set lent").await;
+    let keyed = "secrets.KEY = \"lent\"";
+    for attempt in [add("keyed", keyed, ""), add("everyones", "", "--shared")] {
+        assert_holds(&machine.fails("member", &attempt).await, "org.simone.share-capabilities");
+    }
+    machine.root(&add("ours", keyed, "")).await;
+    assert_holds(&machine.fails("other", "sim-one tool remove ours").await, "org.simone.share-capabilities");
+    team.will(Orchestrator, [crate::model::calls("ours", "{}"), says("Done.")]);
+    machine.ok("other", "sim-one ask go").await;
+    assert_eq!((team.model.last().last(), team.model.last().tools().contains(&"mine")), ("8", false));
+}
