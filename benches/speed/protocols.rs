@@ -13,7 +13,7 @@ fn file(n: usize) -> String {
     let selector = match n % 6 {
         _ if n < SELECTED => "connector = 'web-api'".into(),
         0 => "connector = 'telegram'".into(),
-        1 => "workflow = 'research'".into(),
+        1 => "connector = 'schedule'".into(),
         other => format!("{} = 'name-{}'", ["user", "client", "project", "task"][other - 2], n / 6),
     };
     format!(
