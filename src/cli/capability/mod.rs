@@ -140,7 +140,10 @@ async fn each(found: Vec<Result<Found>>, act: impl AsyncFn(&Found) -> Result<()>
         };
         match done {
             Err(error) if count == 1 => return Err(error),
-            Err(error) => (remark(&format!("sim-one: {error:#}")), failed += 1).1,
+            Err(error) => {
+                remark(&format!("sim-one: {error:#}"));
+                failed += 1;
+            }
             Ok(()) => {}
         }
     }
@@ -173,9 +176,11 @@ async fn put(
 }
 
 pub async fn run(instance: &Instance, kind: Kind, command: Command, output: Output) -> Result<()> {
+    // Gives the record as it was, and as it is.
     let change = async |id: &Id, change: Change| {
-        inspect(instance, kind, id).await?;
-        manage::<Option<Record>>(instance, || (Request::Change(change.clone()), None)).await
+        let before = inspect(instance, kind, id).await?.record;
+        let after: Option<Record> = manage(instance, || (Request::Change(change.clone()), None)).await?;
+        anyhow::Ok((before, after))
     };
     match command {
         Command::Add { from, rights, shared } => {
@@ -224,13 +229,13 @@ pub async fn run(instance: &Instance, kind: Kind, command: Command, output: Outp
             let read_only = (hinted || read_only.is_some())
                 .then(|| ReadOnly { tools: read_only.into_iter().flatten().collect(), hinted });
             ensure!(read_only.is_none() || kind == Kind::Mcp, "only an MCP server's tools are marked as read-only");
-            let record = change(&id, Change::Enable { id: id.clone(), read_only }).await?.context("it is gone")?;
-            output.value(&record, show::enabled)
+            let (_, record) = change(&id, Change::Enable { id: id.clone(), read_only }).await?;
+            output.value(&record.context("it is gone")?, show::enabled)
         }
         Command::Disable { id } => change(&id, Change::Disable { id: id.clone() }).await.map(drop),
         Command::Remove { id } => {
-            let secrets = inspect(instance, kind, &id).await?.record.manifest.config.secrets();
-            change(&id, Change::Remove { id: id.clone() }).await?;
+            let (removed, _) = change(&id, Change::Remove { id: id.clone() }).await?;
+            let secrets = removed.manifest.config.secrets();
             secrets.iter().for_each(|name| remark(&format!("Its secret stays until `sim-one secret remove {name}`.")));
             Ok(())
         }

@@ -9,7 +9,7 @@ use super::{Action, Performed};
 use crate::{
     bus::{
         capability::{Id, Outcome, Output, Request, Use},
-        protocol::{ActionFacts, Point},
+        protocol::ActionFacts,
     },
     failure::{Kind, Result},
     orchestrator::{
@@ -40,15 +40,8 @@ pub fn parse(
             crate::text::head(&tool.spec.parameters.to_string(), 2000)
         )
     })?;
-    let mut facts = ActionFacts {
-        at: Some(Point::Tool),
-        tool: tool.spec.name.clone(),
-        capability: tool.id.to_string(),
-        args: arguments.clone(),
-        worker: worker.into(),
-        ..ActionFacts::default()
-    };
-    super::fill_defaults(&tool.spec, &mut facts.args);
+    let facts =
+        ActionFacts { capability: tool.id.to_string(), ..super::facts_of(&tool.spec, arguments.clone(), worker) };
     Ok((Box::new(Call { id: tool.id.clone(), tool: tool.tool.clone(), arguments, is_foreign: tool.is_foreign }), facts))
 }
 

@@ -268,16 +268,21 @@ impl Tool {
         let args: BTreeMap<String, Value> = self::arguments(arguments)?;
         let action = (self.action)(&json!(args))
             .map_err(|error| format!("invalid arguments: {}", text::one_line(&error.to_string(), 400)))?;
-        let mut facts = ActionFacts {
-            at: Some(Point::Tool),
-            tool: self.name.into(),
-            args,
-            worker: worker.into(),
-            ..ActionFacts::default()
-        };
-        fill_defaults(&self.spec().0, &mut facts.args);
+        let mut facts = facts_of(&self.spec().0, args, worker);
         action.describe(&mut facts);
         Ok((action, facts))
+    }
+}
+
+/// What a clause sees of any call.
+fn facts_of(tool: &ToolSpec, mut args: BTreeMap<String, Value>, worker: &str) -> ActionFacts {
+    fill_defaults(tool, &mut args);
+    ActionFacts {
+        at: Some(Point::Tool),
+        tool: tool.name.clone(),
+        args,
+        worker: worker.into(),
+        ..ActionFacts::default()
     }
 }
 
