@@ -73,6 +73,9 @@ impl Handler for Asker {
             (Service::Orchestrator, Request::Away { session }) => {
                 writer.end(approval.transact(move |book| book.mark_away(&session)).await).await
             }
+            (Service::Orchestrator, Request::ReportNote { effect, change, note }) => {
+                writer.end(approval.transact(move |book| book.report_note(&effect, change, note)).await).await
+            }
             (Service::Egress, Request::Redeemed { effect, digest }) => {
                 writer.end(approval.transact(move |book| book.redeemed(&effect, &digest)).await).await
             }

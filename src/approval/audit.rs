@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{STEP, State},
+        approval::{Effect, NoteEvent, STEP, State},
         interfaces::{AuditHead, AuditRecord},
     },
     failure::{Kind, Result},
@@ -34,6 +34,24 @@ impl Entry {
             owner: request.effect.owner.clone(),
             actor: name(actor, if request.kind == STEP { "orchestrator" } else { "sandbox" }),
             digest: request.digest.clone(),
+            ..AuditRecord::default()
+        })
+    }
+
+    /// It holds nothing of the note's text, which the person may erase later.
+    pub fn of_note(effect: &Effect, change: NoteEvent, note: i64) -> Self {
+        let (event, summary) = match change {
+            NoteEvent::Deleted => ("deleted", format!("A model deleted note #{note}")),
+            NoteEvent::Overwritten => ("overwritten", format!("A model overwrote note #{note}")),
+        };
+        Self(AuditRecord {
+            event: event.into(),
+            subject: format!("note {note}"),
+            kind: "note".into(),
+            summary,
+            owner: effect.owner.clone(),
+            actor: name(Actor::Asker, "orchestrator"),
+            digest: hex::encode(Sha256::digest(&effect.id)),
             ..AuditRecord::default()
         })
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Action, Demand, Effect, Host, STEP, Scope, Standing, State},
+        approval::{Action, Demand, Effect, Host, NoteEvent, STEP, Scope, Standing, State},
         capability::Id,
         interfaces::AuditRecord,
     },
@@ -154,6 +154,15 @@ impl Book<'_> {
 
     pub fn mark_away(&self, session: &str) -> Result<()> {
         Ok(self.db.prepare_cached("INSERT OR IGNORE INTO away VALUES (?)")?.execute([session]).map(drop)?)
+    }
+
+    pub fn report_note(&mut self, effect: &Effect, change: NoteEvent, note: i64) -> Result<()> {
+        let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO reported VALUES (?, ?, ?)")?;
+        if insert.execute((&effect.owner, &effect.id, Millis(self.now)))? == 1 {
+            let record = audit::append(self.db, self.now, audit::Entry::of_note(effect, change, note))?;
+            self.written.push((record, effect.event()));
+        }
+        Ok(())
     }
 
     pub fn redeemed(&self, effect: &Effect, digest: &str) -> Result<()> {

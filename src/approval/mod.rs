@@ -27,7 +27,10 @@ pub use self::keeping::BACKUP;
 use self::{book::Book, interface::Interface, watchers::Watchers};
 use crate::{bus::hints, config::Current, daemon::Daemon, failure::Result, log, store::Store};
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/approval/001-initial.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/approval/001-initial.sql"),
+    include_str!("../../migrations/approval/002-project-ids.sql"),
+];
 /// A timer stands still while the machine sleeps, so a long one is set again.
 const LONGEST_TIMER: Duration = Duration::from_secs(600);
 const STORE_RETRY: Duration = Duration::from_secs(2);

@@ -46,6 +46,8 @@ pub enum Request {
     Mark { owner: String, session: String, untrusted: bool },
     /// Says that a schedule or Telegram began a session. Ends with nothing.
     Away { session: String },
+    /// Puts a model's change to a note into the audit, once for each effect. Ends with nothing.
+    ReportNote { effect: Effect, change: NoteEvent, note: i64 },
     /// Ends with a [`Standing`].
     Look { effect: Effect },
     /// Uses the approval up. Ends with nothing, and only then may the effect be performed.
@@ -62,6 +64,14 @@ pub enum Request {
     Covers { effect: Effect, host: Host },
     /// Ends with nothing if this effect was redeemed for the action of this digest.
     Redeemed { effect: Effect, digest: String },
+}
+
+/// What a model did to a note that can lose its text.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NoteEvent {
+    Deleted,
+    Overwritten,
 }
 
 /// A protocol's clause by which a person must be asked.

@@ -15,6 +15,7 @@ pub mod memory;
 pub mod model;
 pub mod overview;
 pub mod privilege;
+pub mod project;
 pub mod protocol;
 pub mod publication;
 pub mod remote;

@@ -8,6 +8,7 @@ use super::{
     approval::{self, Check, FileKind, Host, Standing},
     capability, extract,
     forge::Remote,
+    project::ProjectId,
     verdict::Decision,
     work::Work,
 };
@@ -41,6 +42,8 @@ pub enum Action {
     },
     Work {
         project: Name,
+        /// The project that the slug named when the work was asked for. If it now names another, nothing is done.
+        project_id: Option<ProjectId>,
         session: String,
         work: Work,
     },
@@ -59,8 +62,13 @@ pub enum Action {
     Capability(Box<capability::Request>),
     /// The document follows as a raw frame. Ends with an [`extract::Extracted`].
     Extract(extract::Request),
-    /// Ends with the slugs of the projects that the owner can work in.
-    Slugs,
+    /// Ends with a `NamedProject` for each project that the owner can work in, one for each slug.
+    Projects,
+    /// Blanks what the effects of these events left in the state files of this broker and of the approval broker:
+    /// output, diffs and prompts. It can be asked twice. Ends with nothing.
+    Erase {
+        events: Vec<String>,
+    },
     /// For people only.
     Manage(Manage),
 }
@@ -237,6 +245,7 @@ pub struct Registries {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Project {
+    pub id: ProjectId,
     pub slug: Name,
     pub owner: String,
     pub shared_with: Vec<String>,

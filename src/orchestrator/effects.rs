@@ -17,6 +17,7 @@ use crate::{
         chat,
         extract::{self, Extracted, Format},
         hints::Hints,
+        project::NamedProject,
         sandbox::{Action, Request, Update},
         work::Work,
     },
@@ -39,7 +40,10 @@ fn request(event: &Event, action: Action) -> Request {
 /// The owner, project and session come from the stored event, and from nothing else.
 fn in_draft(event: &Event, work: Work) -> Result<Request> {
     let project = event.project.as_deref().unwrap_or(WORKSHOP);
-    Ok(request(event, Action::Work { project: project.parse()?, session: event.session.clone(), work }))
+    Ok(request(
+        event,
+        Action::Work { project: project.parse()?, project_id: None, session: event.session.clone(), work },
+    ))
 }
 
 impl Effects {
@@ -61,7 +65,9 @@ impl Effects {
     }
 
     pub async fn projects(&self, owner: &str) -> Result<Vec<Name>> {
-        self.sandbox.call_repeatable(&Request { owner: owner.into(), action: Action::Slugs }).await
+        let request = Request { owner: owner.into(), action: Action::Projects };
+        let projects: Vec<NamedProject> = self.sandbox.call_repeatable(&request).await?;
+        Ok(projects.into_iter().map(|project| project.slug).collect())
     }
 
     pub async fn extract(&self, owner: &str, wanted: extract::Request, content: Vec<u8>) -> Result<Extracted> {

@@ -128,6 +128,21 @@ impl Sandbox {
         Ok(warnings)
     }
 
+    pub(super) async fn erase_events(&self, owner: String, events: Vec<String>) -> Result<()> {
+        let erased = self.store.run(move |db| {
+            let mut blank = db.prepare_cached(
+                "UPDATE effects SET outcome = ?3 WHERE owner = ?1 AND id > ?2 || '.' AND id < ?2 || '/' AND outcome NOT NULL",
+            )?;
+            let outcome: Result<()> = Err(Kind::NotFound.because("its outcome was erased; it was not repeated"));
+            for event in &events {
+                blank.execute((&owner, event, crate::store::Json(&outcome)))?;
+            }
+            Ok(())
+        });
+        erased.await?;
+        self.store.scrub().await
+    }
+
     /// After a restore.
     pub(super) async fn make_saved_drafts(&self) -> Result<()> {
         for (owner, slug) in self.projects_where("id IN (SELECT id FROM saved_drafts WHERE is_due)").await? {

@@ -20,6 +20,7 @@ use crate::{
         approval,
         capability::WORKSHOP,
         channel::{Channel, Reader, Writer},
+        project::ProjectId,
         sandbox::{NewProject, Project, Settings},
     },
     failure::{Kind, Result},
@@ -135,8 +136,8 @@ impl Sandbox {
         };
         let added = self.store.run(move |db| {
             downloads::remember(db, &owner, &settings.registries.companions)?;
-            let row = (&owner, &*slug, repository, source, Json(settings), first, Json(checkout));
-            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)", row)?;
+            let row = (&owner, &*slug, repository, source, Json(settings), first, Json(checkout), ProjectId::random()?);
+            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8)", row)?;
             projects::find(db, &owner, &slug)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?.describe(db)
         });
         added.await

@@ -49,7 +49,10 @@ use crate::{
     store::Store,
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sandbox/001-initial.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/sandbox/001-initial.sql"),
+    include_str!("../../migrations/sandbox/002-project-ids.sql"),
+];
 
 struct Sandbox {
     store: Store,

@@ -11,7 +11,10 @@ use super::{
     vault::{Files, Vault},
 };
 use crate::{
-    bus::sandbox::{self, Checkout, Settings},
+    bus::{
+        project::ProjectId,
+        sandbox::{self, Checkout, Settings},
+    },
     failure::{Kind, Result},
     name::Name,
     store::Json,
@@ -19,6 +22,7 @@ use crate::{
 
 pub struct Project {
     pub id: i64,
+    pub public_id: ProjectId,
     pub owner: String,
     pub slug: Name,
     pub repository: bool,
@@ -49,8 +53,9 @@ pub fn dir(site: &Site, owner: &str, slug: &Name, repository: bool) -> PathBuf {
 }
 
 pub fn from_row(row: &Row) -> rusqlite::Result<Project> {
-    let (id, owner, slug, repository, source, Json(settings), head, applied, Json(checkout)) = row.try_into()?;
-    Ok(Project { id, owner, slug, repository, source, settings, head, applied, checkout })
+    let (id, owner, slug, repository, source, Json(settings), head, applied, Json(checkout), public_id) =
+        row.try_into()?;
+    Ok(Project { id, public_id, owner, slug, repository, source, settings, head, applied, checkout })
 }
 
 pub fn find(db: &Connection, owner: &str, slug: &Name) -> Result<Option<Project>> {
@@ -78,6 +83,7 @@ impl Project {
             landings: db.query_row("SELECT count(*) FROM landings WHERE project = ?", [self.id], |row| row.get(0))?,
             drafts: super::drafts::all(db, self.id)?.into_iter().map(|draft| draft.name.to_string()).collect(),
             shared_with: super::sharing::members(db, self.id)?,
+            id: self.public_id,
             owner: self.owner,
             slug: self.slug,
             source: self.source,

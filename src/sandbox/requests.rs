@@ -9,7 +9,7 @@ use super::{
     drafts::{Place, Which},
     extraction,
     proposals::Wish,
-    toolchains,
+    sharing, toolchains,
     work::Worker,
 };
 use crate::{
@@ -58,10 +58,12 @@ impl Handler for Client {
                 channel.writer.end(exit).await?;
                 if streamed { Err(unread()) } else { Ok(()) }
             }
-            Action::Work { project, session, work } => match Worker::new(sandbox, owner, project, session).await {
-                Ok(worker) => worker.answer(work, channel).await,
-                Err(failure) => channel.writer.end::<()>(Err(failure)).await,
-            },
+            Action::Work { project, project_id, session, work } => {
+                match Worker::new(sandbox, owner, project, project_id, session).await {
+                    Ok(worker) => worker.answer(work, channel).await,
+                    Err(failure) => channel.writer.end::<()>(Err(failure)).await,
+                }
+            }
             Action::Land { effect: id, session, draft, wait } if self.person.is_some() => {
                 let wish = Wish {
                     effect: effect(id),
@@ -94,13 +96,10 @@ impl Handler for Client {
                 channel.writer.end(sent).await
             }
             Action::Capability(request) => sandbox.answer(&owner, self.rights, *request, channel).await,
-            Action::Slugs => {
-                let slugs = sandbox
-                    .list(owner)
-                    .await
-                    .map(|all| all.into_iter().map(|project| project.slug).collect::<Vec<_>>());
-                channel.writer.end(slugs).await
+            Action::Projects => {
+                channel.writer.end(sandbox.store.run(move |db| sharing::named_projects(db, &owner)).await).await
             }
+            Action::Erase { events } => channel.writer.end(sandbox.erase_events(owner, events).await).await,
             Action::Extract(request) => {
                 let content = channel.reader.chunk().await?.unwrap_or_default();
                 tokio::select! {

@@ -7,6 +7,7 @@ use super::{
     projects::{self, Project},
 };
 use crate::{
+    bus::project::NamedProject,
     failure::{Kind, Result},
     name::Name,
 };
@@ -31,6 +32,17 @@ pub fn owner_of(db: &Connection, person: String, slug: &Name) -> Result<String> 
         .into_iter()
         .find(|project| project.slug == *slug)
         .map_or(person, |project| project.owner))
+}
+
+/// The project that each of a person's slugs names.
+pub fn named_projects(db: &Connection, person: &str) -> Result<Vec<NamedProject>> {
+    let mut named: Vec<NamedProject> = Vec::new();
+    for project in projects::all(db, person)?.into_iter().chain(shared_with(db, person)?) {
+        if named.iter().all(|earlier| earlier.slug != project.slug) {
+            named.push(NamedProject { id: project.public_id, slug: project.slug });
+        }
+    }
+    Ok(named)
 }
 
 impl Sandbox {

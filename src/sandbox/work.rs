@@ -15,6 +15,7 @@ use crate::{
     bus::{
         approval::Effect,
         channel::Channel,
+        project::ProjectId,
         sandbox::{Exit, Update},
         work::{Briefing, Files, GitQuery, GitView, Ran, Work},
     },
@@ -33,9 +34,26 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub async fn new(sandbox: &'a Arc<Sandbox>, person: String, project: Name, session: String) -> Result<Self> {
-        let (member, slug) = (person.clone(), project.clone());
-        let owner = sandbox.store.run(move |db| sharing::owner_of(db, member, &slug)).await?;
+    pub async fn new(
+        sandbox: &'a Arc<Sandbox>,
+        person: String,
+        project: Name,
+        expected: Option<ProjectId>,
+        session: String,
+    ) -> Result<Self> {
+        let member = person.clone();
+        let slug = project.clone();
+        let owner = sandbox.store.run(move |db| {
+            let owner = sharing::owner_of(db, member, &slug)?;
+            let found = projects::find(db, &owner, &slug)?.map(|project| project.public_id);
+            if expected.is_some() && found != expected {
+                return Err(Kind::NotFound.because(format_args!(
+                    "the project `{slug}` that this was about has been removed, or is no longer shared with you"
+                )));
+            }
+            Ok(owner)
+        });
+        let owner = owner.await?;
         Ok(Self { sandbox, place: Place { owner, person, project, which: Which::OfSession(session.clone()) }, session })
     }
 

@@ -1,0 +1,1 @@
+//! What a person erases is gone from every state file.

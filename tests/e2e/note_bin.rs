@@ -1,0 +1,1 @@
+//! What a model deletes or overwrites in memory can be restored.

@@ -1,0 +1,1 @@
+//! Notes, documents and schedules belong to a project, and not to its slug.

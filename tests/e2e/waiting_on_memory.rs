@@ -1,0 +1,1 @@
+//! One person's large job in memory holds up nobody else.

@@ -1,0 +1,1 @@
+//! One person's large job in a service holds up nobody else.
