@@ -24,20 +24,23 @@ pub enum Kind {
 pub struct Failure {
     pub kind: Kind,
     pub message: String,
+    /// What the person said as they denied it. Only the approval broker sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objection: Option<String>,
 }
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 impl Kind {
     pub fn because(self, message: impl fmt::Display) -> Failure {
-        Failure { kind: self, message: message.to_string() }
+        Failure { kind: self, message: message.to_string(), objection: None }
     }
 }
 
 impl Failure {
     /// Names the step that failed, before its cause.
     pub fn during(self, step: impl fmt::Display) -> Self {
-        self.kind.because(format_args!("{step}: {}", self.message))
+        Self { message: format!("{step}: {}", self.message), ..self }
     }
 }
 
@@ -73,7 +76,7 @@ impl From<tokio::task::JoinError> for Failure {
 }
 
 impl From<Failure> for zbus::fdo::Error {
-    fn from(Failure { kind, message }: Failure) -> Self {
+    fn from(Failure { kind, message, .. }: Failure) -> Self {
         match kind {
             Kind::Forbidden | Kind::OverLimit => Self::AccessDenied(message),
             Kind::Invalid | Kind::NotFound | Kind::Conflict | Kind::TooLarge => Self::InvalidArgs(message),

@@ -17,6 +17,7 @@ mod fuzz;
 #[cfg(test)]
 mod generated;
 pub mod instance;
+pub mod key_scan;
 pub mod log;
 pub mod markdown;
 pub mod mcp;

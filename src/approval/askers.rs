@@ -82,6 +82,7 @@ impl Handler for Asker {
             (Service::Sandbox, Request::Forget { owner, project }) => {
                 writer.end(approval.transact(move |book| book.forget(&owner, &project)).await).await
             }
+            (Service::Sandbox, Request::Erase { person, what }) => writer.end(approval.erase(person, what).await).await,
             (Service::Sandbox, Request::ForgetCapability { owner, id }) => {
                 writer.end(approval.transact(move |book| book.forget_capability(owner.as_deref(), &id)).await).await
             }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Action, Demand, Effect, Host, NoteEvent, STEP, Scope, Standing, State},
+        approval::{Action, Demand, Effect, Erasure, Host, NoteEvent, STEP, Scope, Standing, State},
         capability::Id,
         interfaces::AuditRecord,
     },
@@ -23,7 +23,10 @@ use crate::{
     text,
 };
 
+/// A member's landings in another's project count as the member's, so they never use up the owner's.
 const MAX_PENDING_PER_PERSON: u32 = 200;
+/// So many of a project's requests are deleted in one transaction, each with a diff of up to 8 MiB.
+const ERASED_AT_ONCE: u32 = 16;
 
 /// One transaction, at one time.
 pub struct Book<'a> {
@@ -191,8 +194,15 @@ impl Book<'_> {
             Some(_) => return Err(Kind::Conflict.because("this effect was asked for with another action")),
             None => {}
         }
-        let pending = self.open()?.into_iter().filter(|request| request.effect.owner == effect.owner).count();
-        if pending >= MAX_PENDING_PER_PERSON as usize {
+        let person = match action {
+            Action::Land(landing) => landing.by.as_ref().unwrap_or(&effect.owner),
+            _ => &effect.owner,
+        };
+        let mut open = self.db.prepare_cached(
+            "SELECT count(*) FROM requests CROSS JOIN origins ON request = id
+             WHERE state IN ('pending', 'approved') AND person = ?",
+        )?;
+        if open.query_row([person], |row| row.get::<_, u32>(0))? >= MAX_PENDING_PER_PERSON {
             return Err(
                 Kind::Busy.because(format_args!("{MAX_PENDING_PER_PERSON} requests wait for an answer already"))
             );
@@ -213,6 +223,8 @@ impl Book<'_> {
         self.save(&new)?;
         let mut insert = self.db.prepare_cached("INSERT INTO actions VALUES (?, ?, ?, ?)")?;
         insert.execute((&new.id, prompt::summary(action), Json(action), Json(demands)))?;
+        let origin = (&new.id, person, action.project().map(|slug| &**slug));
+        self.db.prepare_cached("INSERT INTO origins VALUES (?, ?, ?)")?.execute(origin)?;
         self.apply(new.ask(&self.grants_in(&effect.owner, &new.session)?, self.now))?;
         self.look(&effect)
     }
@@ -275,6 +287,27 @@ impl Book<'_> {
                 .into_iter()
                 .filter_map(|(id, grant)| machine::forget(id, grant, project)),
         )
+    }
+
+    /// Deletes some of these requests, and gives whether there were any.
+    pub fn erase_some(&mut self, person: &str, what: &Erasure) -> Result<bool> {
+        let found = match what {
+            Erasure::Events(events) => self.requests(
+                "id IN (SELECT id FROM (SELECT value AS event FROM json_each(?2))
+                    CROSS JOIN requests ON effect > event || '.' AND effect < event || '/'
+                    CROSS JOIN origins ON request = id WHERE person = ?1 LIMIT ?3)",
+                (person, Json(events), ERASED_AT_ONCE),
+            )?,
+            Erasure::Project(slug) => self.requests(
+                "owner = ? AND id IN (SELECT request FROM origins WHERE project = ?) LIMIT ?",
+                (person, &**slug, ERASED_AT_ONCE),
+            )?,
+        };
+        for request in &found {
+            self.apply(request.withdraw("it was erased".into()))?;
+            self.db.prepare_cached("DELETE FROM requests WHERE id = ?")?.execute([&request.id])?;
+        }
+        Ok(!found.is_empty())
     }
 
     pub fn forget_capability(&mut self, owner: Option<&str>, id: &Id) -> Result<()> {

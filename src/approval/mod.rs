@@ -25,11 +25,18 @@ use tokio::sync::Notify;
 
 pub use self::keeping::BACKUP;
 use self::{book::Book, interface::Interface, watchers::Watchers};
-use crate::{bus::hints, config::Current, daemon::Daemon, failure::Result, log, store::Store};
+use crate::{
+    bus::{approval::Erasure, hints},
+    config::Current,
+    daemon::Daemon,
+    failure::Result,
+    log,
+    store::Store,
+};
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/approval/001-initial.sql"),
-    include_str!("../../migrations/approval/002-project-ids.sql"),
+    include_str!("../../migrations/approval/002-notes-and-erasure.sql"),
 ];
 /// A timer stands still while the machine sleeps, so a long one is set again.
 const LONGEST_TIMER: Duration = Duration::from_secs(600);
@@ -82,6 +89,17 @@ impl Approval {
             }
         }
         Ok(value)
+    }
+
+    /// When this returns, no file of the broker's holds those requests.
+    async fn erase(&self, person: String, what: Erasure) -> Result<()> {
+        let wanted = Arc::new((person, what));
+        loop {
+            let wanted = wanted.clone();
+            if !self.transact(move |book| book.erase_some(&wanted.0, &wanted.1)).await? {
+                return self.store.scrub().await;
+            }
+        }
     }
 
     /// Silence is denial. With no request open, this sleeps until there is one.

@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use super::{capabilities, machine::Grant, publications};
 use crate::{
-    bus::approval::{Action, Check, Commit, Demand, FileChange, FileKind, Landing, Scope, Step, is_verified},
+    bus::approval::{
+        Action, Check, Commit, Demand, FileChange, FileKind, Landing, Scope, Step, is_verified, unshown_warning,
+    },
     text,
 };
 
@@ -70,7 +72,7 @@ pub fn summary(action: &Action) -> String {
 pub fn size(files: &[FileChange]) -> String {
     let lines = files.iter().filter_map(|file| file.lines);
     let (added, removed) = lines.fold((0, 0), |sum, (a, r)| (sum.0 + u64::from(a), sum.1 + u64::from(r)));
-    let unseen = files.iter().filter(|file| file.lines.is_none() && file.after.is_some()).count();
+    let unseen = files.iter().filter(|file| file.is_unshown()).count();
     let unseen = if unseen == 0 { String::new() } else { format!(", {unseen} binary and not shown") };
     format!("{} (+{added} -{removed}{unseen})", text::count(files.len(), "file"))
 }
@@ -90,17 +92,24 @@ fn checked(checks: &[Check]) -> String {
         "Checks on exactly these files:\n"
     });
     for check in checks {
-        let chooser = if check.by_owner { "set by you" } else { "chosen by the model" };
+        let chooser = match (check.is_setup, check.by_owner) {
+            (false, true) => "set by you",
+            (false, false) => "chosen by the model",
+            (true, true) => "setup set by you",
+            (true, false) => "setup chosen for this task",
+        };
         let _ = writeln!(told, "  {}, {chooser}: {}", check.verdict(), line(&check.command));
     }
     told
 }
 
-fn landed(Landing { draft, by, files, checks, .. }: &Landing) -> String {
-    changes(
-        &format!("From the draft {draft}{}:", by.as_ref().map(|by| format!(", by {by}")).unwrap_or_default()),
-        files,
-    ) + &checked(checks)
+fn landed(Landing { draft, by, files, checks, left_behind, .. }: &Landing) -> String {
+    let by = by.as_ref().map(|by| format!(", by {by}")).unwrap_or_default();
+    let mut told = changes(&format!("From the draft {draft}{by}:"), files);
+    if !left_behind.is_empty() {
+        let _ = writeln!(told, "Left behind in the draft, as Git ignores them: {}", line(&left_behind.join(", ")));
+    }
+    told + &checked(checks)
 }
 
 fn committed(Commit { branch, is_new_branch, author, message, files, .. }: &Commit) -> String {
@@ -148,7 +157,10 @@ pub fn parts(action: &Action, demands: &[Demand]) -> (String, String) {
         let _ = writeln!(prompt, "The protocol {protocol} asks for your approval{reason}");
     }
     let lines = diffs.into_iter().flat_map(|diff| diff.split_terminator('\n').chain([""]));
-    (lines.map(|text| line(text) + "\n").collect(), prompt + &summary(action))
+    // Above the diff, and again above the list of files, as some interfaces show the two apart.
+    let warning = unshown_warning(action.changed_files()).map(|warning| line(&warning) + "\n").unwrap_or_default();
+    let diff: String = lines.map(|text| line(text) + "\n").collect();
+    (format!("{warning}{diff}"), format!("{warning}{prompt}{}", summary(action)))
 }
 
 pub fn quoted(text: &str) -> String {
@@ -206,11 +218,14 @@ mod tests {
             commit: String::new(),
             files: vec![file],
             checks: Vec::new(),
+            left_behind: Vec::new(),
             diff: "+\u{1b}[2J\u{202e}\u{200b}\u{e0041}\u{2028}é\r\n".into(),
         };
         assert_eq!(
             <[String; 2]>::from(parts(&Action::Land(landing), &[])).concat(),
-            "+\\u001b[2J\\u202e\\u200b\\ue0041\\u2028é␍\n\nFrom the draft main:\n  \
+            "NOT SHOWN, as binary or too large, and may be code that runs: a\\u000aLand 0 files\n\
+             +\\u001b[2J\\u202e\\u200b\\ue0041\\u2028é␍\n\n\
+             NOT SHOWN, as binary or too large, and may be code that runs: a\\u000aLand 0 files\nFrom the draft main:\n  \
              add    binary, symbolic link a\\u000aLand 0 files\nNo check was run on these files.\n\
              Land 1 file (+0 -0, 1 binary and not shown) in app, unverified"
         );

@@ -1,6 +1,6 @@
 //! What a service asks of the approval broker. Actions and scopes are stored, so they are part of the stored format.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -54,8 +54,10 @@ pub enum Request {
     Redeem { effect: Effect, digest: String },
     /// Ends with nothing.
     Withdraw { effect: Effect, reason: String },
-    /// Revokes the grants for a project that is removed, as its name may be given to another. Ends with nothing.
+    /// Revokes a person's grants for a slug that is about to name another project, or none. Ends with nothing.
     Forget { owner: String, project: Name },
+    /// Deletes requests with their diffs and prompts, after withdrawing those that are open. Ends with nothing.
+    Erase { person: String, what: Erasure },
     /// The same for a capability that is removed or replaced; without an owner, everyone's. Ends with nothing.
     ForgetCapability { owner: Option<String>, id: Id },
     /// Ends with a `bool` for each scope.
@@ -64,6 +66,14 @@ pub enum Request {
     Covers { effect: Effect, host: Host },
     /// Ends with nothing if this effect was redeemed for the action of this digest.
     Redeemed { effect: Effect, digest: String },
+}
+
+/// Which of a person's requests to delete. Their records in the audit stay.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Erasure {
+    /// Those that the turns of these events made.
+    Events(Vec<String>),
+    Project(Name),
 }
 
 /// What a model did to a note that can lose its text.
@@ -101,13 +111,6 @@ pub enum State {
     Used,
 }
 
-const DENIED: &str = "it was denied: ";
-
-/// What the person said, if this failure is their denial and they gave a reason.
-pub fn reason_for_denial(failure: &Failure) -> Option<&str> {
-    failure.message.split_once(DENIED).filter(|_| failure.kind == Kind::Forbidden).map(|(_, reason)| reason)
-}
-
 impl State {
     pub fn name(self) -> &'static str {
         match self {
@@ -122,15 +125,17 @@ impl State {
 
     /// Why a request in this state allows nothing. It suggests no other way to the same end.
     pub fn refusal(self, reason: &str) -> Failure {
-        Kind::Forbidden.because(match self {
+        let objection = (self == Self::Denied && !reason.is_empty()).then(|| reason.to_owned());
+        let failure = Kind::Forbidden.because(match self {
             Self::Pending => "it is not approved yet".into(),
             Self::Approved => "it is approved already".into(),
             Self::Denied if reason.is_empty() => "it was denied".into(),
-            Self::Denied => format!("{DENIED}{reason}"),
+            Self::Denied => format!("it was denied: {reason}"),
             Self::Expired => "it expired, which counts as denied".into(),
             Self::Withdrawn => "it was withdrawn".into(),
             Self::Used => "its approval is used up".into(),
-        })
+        });
+        Failure { objection, ..failure }
     }
 }
 
@@ -245,6 +250,9 @@ pub struct Landing {
     pub diff: String,
     /// What was seen of exactly this commit's files.
     pub checks: Vec<Check>,
+    /// The draft's ignored files, which do not land.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -269,6 +277,9 @@ pub struct Check {
     pub outcome: Outcome,
     /// On the files as they were before the change.
     pub before: Outcome,
+    /// It only installs what the checks need.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_setup: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -280,7 +291,7 @@ pub enum Outcome {
 }
 
 pub fn is_verified(checks: &[Check]) -> bool {
-    !checks.is_empty() && checks.iter().all(|check| check.outcome == Outcome::Passed)
+    checks.iter().any(|check| !check.is_setup) && checks.iter().all(|check| check.outcome == Outcome::Passed)
 }
 
 impl Check {
@@ -302,8 +313,24 @@ pub struct FileChange {
     pub path: String,
     pub before: Option<FileKind>,
     pub after: Option<FileKind>,
-    /// Added and removed. None for a binary file.
+    /// Added and removed. None for a file whose content the diff does not show.
     pub lines: Option<(u32, u32)>,
+}
+
+impl FileChange {
+    /// Whether it brings in bytes that nobody can have read.
+    pub fn is_unshown(&self) -> bool {
+        self.lines.is_none() && self.after.is_some()
+    }
+}
+
+/// The warning that stands above a diff which does not show all that it brings in.
+pub fn unshown_warning<'a>(files: impl IntoIterator<Item = &'a FileChange>) -> Option<String> {
+    let unshown: BTreeSet<_> =
+        files.into_iter().filter(|file| file.is_unshown()).map(|file| file.path.clone()).collect();
+    let unshown = Vec::from_iter(unshown);
+    let names = text::some(&unshown, 20);
+    (!unshown.is_empty()).then(|| format!("NOT SHOWN, as binary or too large, and may be code that runs: {names}"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -363,6 +390,28 @@ impl Action {
         }
     }
 
+    /// The files of its landing, and those of its commit.
+    pub fn changed_files(&self) -> impl Iterator<Item = &FileChange> {
+        let (landing, commit) = match self {
+            Self::Land(landing) => (Some(landing), None),
+            Self::Commit(commit) => (None, Some(commit)),
+            Self::Publish(publication) => (publication.landing.as_ref(), publication.commit.as_ref()),
+            _ => (None, None),
+        };
+        let landed = landing.into_iter().flat_map(|landing| &landing.files);
+        landed.chain(commit.into_iter().flat_map(|commit| &commit.files))
+    }
+
+    /// The slug of the project that it is about.
+    pub fn project(&self) -> Option<&Name> {
+        match self {
+            Self::Land(Landing { project, .. }) | Self::Commit(Commit { project, .. }) => Some(project),
+            Self::Download { project, .. } => Some(project),
+            Self::Publish(publication) => Some(&publication.project),
+            Self::Call { .. } | Self::Alter(_) | Self::Step { .. } => None,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Land(_) => "land",
@@ -392,6 +441,7 @@ impl Action {
     /// The narrowest scopes that together allow it. None if no grant can.
     pub fn scopes(&self) -> Vec<Scope> {
         match self {
+            _ if self.changed_files().any(FileChange::is_unshown) => Vec::new(),
             Self::Land(Landing { by: Some(_), .. }) => Vec::new(),
             Self::Land(landing) => vec![Scope::Land { project: landing.project.clone() }],
             Self::Commit(commit) => vec![Scope::Commit { project: commit.project.clone() }],

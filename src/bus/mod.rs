@@ -7,6 +7,7 @@ pub mod channel;
 pub mod chat;
 pub mod download;
 pub mod extract;
+pub mod folder;
 pub mod forge;
 pub mod hints;
 pub mod interfaces;

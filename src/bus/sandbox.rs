@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    approval::{self, Check, FileKind, Host, Standing},
+    approval::{self, Check, Host, Standing},
     capability, extract,
+    folder::{Branch, FolderRecord, PendingChange, Position},
     forge::Remote,
     project::ProjectId,
     verdict::Decision,
@@ -80,12 +81,18 @@ pub enum Manage {
     Add(Box<NewProject>),
     /// The same streams follow, with `D` commands too. Ends with the project's head.
     Sync(Box<Sync>),
-    /// What the person's folder has yet to get. Ends with [`Unapplied`], after the files' contents as output.
-    Unapplied { project: Name },
+    /// Ends with a `ProjectFolder` for each of the person's own projects.
+    Folders,
+    /// Says where the project's folder now is, and what is withheld there. Ends with nothing.
+    SetFolder { project: Name, source: String, record: FolderRecord },
+    /// Ends with each `ChangedFile` of a pending change, after their old and new contents as output.
+    Versions { project: Name, change: PendingChange },
     /// A branch's new commits, as the output of a Git pack. Ends with nothing.
     Pack { project: Name, branch: Branch },
-    /// The folder now has these. Ends with nothing.
-    Applied { project: Name, head: String, branches: Vec<Branch> },
+    /// The folder now has this change. Ends with nothing.
+    Applied { project: Name, change: PendingChange },
+    /// The person's repository now has these commits, or cannot take them. Ends with nothing.
+    Delivered { project: Name, branch: Branch },
     /// Ends with whether the person has copied this toolchain in.
     HasCopy { toolchain: PathBuf },
     /// A tar archive of it follows. Ends with nothing.
@@ -137,13 +144,14 @@ pub struct NewProject {
     pub history: Option<History>,
     /// Rules to ignore files by, besides those in the project.
     pub ignored: String,
+    pub folder: FolderRecord,
     pub settings: Settings,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sync {
     pub project: Name,
-    /// The project's head, which the folder must have in it.
+    /// The last of the project's commits that the folder has got.
     pub parent: String,
     /// The files sent are all that there are.
     pub whole: bool,
@@ -156,6 +164,15 @@ pub struct Sync {
 pub struct Checkout {
     pub head: Option<String>,
     pub branch: Option<String>,
+    /// None outside a repository, and for a project that follows its remote.
+    #[serde(default)]
+    pub position: Option<Position>,
+    /// Its `core.autocrlf` changes line ends as files are committed.
+    #[serde(default)]
+    pub converts_line_ends: bool,
+    /// Its `core.fileMode` is off, so a commit does not record the executable bit that a file has.
+    #[serde(default)]
+    pub ignores_modes: bool,
     /// The commit of each of their branches.
     pub tips: BTreeMap<String, String>,
     /// Ignored paths that they have sent all the same, and some that they have not.
@@ -182,31 +199,6 @@ impl std::fmt::Display for Identity {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Unapplied {
-    /// The files are those that differ from this commit to `head`.
-    pub applied: String,
-    pub head: String,
-    pub files: Vec<ChangedFile>,
-    pub branches: Vec<Branch>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ChangedFile {
-    pub path: Vec<u8>,
-    pub before: Option<FileKind>,
-    pub after: Option<FileKind>,
-}
-
-/// Approved commits, from `base` to `tip`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Branch {
-    pub name: String,
-    pub tip: String,
-    pub base: String,
-    pub is_new: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
 pub struct History {
     pub head: String,
     /// The commits whose parents a shallow clone lacks, a line each.
@@ -222,6 +214,9 @@ pub struct Settings {
     pub copied_toolchains: Vec<PathBuf>,
     /// Commands that must pass for a change to count as verified.
     pub checks: Vec<String>,
+    /// Commands that install what the checks need.
+    #[serde(default)]
+    pub setup: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub registries: Registries,
 }
@@ -298,6 +293,9 @@ pub enum Landing {
         commit: String,
         files: usize,
         checks: Vec<Check>,
+        /// The branch that it waits for, if the project has gone on with another.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        held_for: Option<Position>,
     },
     Committed {
         commit: String,

@@ -28,12 +28,20 @@ pub enum Work {
     Github(Query),
     /// Goes on with this branch of the remote, or only says whether it could. Ends with the files in conflict.
     TakeUp { branch: String, only_looks: bool },
-    /// Runs the project's own checks and these. Ends with the [`Evidence`].
-    Check { commands: Vec<String>, before_the_change: bool },
+    /// Runs the project's own setup and checks, and these. Ends with the [`Evidence`].
+    Check(CheckRequest),
     /// Pins the package in this folder of the project. Ends with a `Handoff`.
     HandOff { folder: Id },
     /// Ends with a `Landing`, and is asked again once that is cleared or settled.
     Offer { effect: String, what: What, cleared: Option<Clearance> },
+}
+
+/// The commands that a task adds to its project's own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CheckRequest {
+    pub setup: Vec<String>,
+    pub checks: Vec<String>,
+    pub before_the_change: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,13 +90,19 @@ pub struct Clearance {
     pub demands: Vec<Demand>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Briefing {
     /// `repos/<slug>` or `projects/<slug>`.
     pub path: String,
     pub overview: Overview,
     /// The checks that its owner set.
     pub checks: Vec<String>,
+    /// The setup that its owner set.
+    #[serde(default)]
+    pub setup: Vec<String>,
+    /// Without one, the setup that its lock files call for.
+    #[serde(default)]
+    pub usual_setup: Vec<String>,
     /// What earlier tasks of the session changed and did not land.
     pub unlanded: Vec<String>,
     /// Ignored paths that the person has, and did not send.
@@ -117,6 +131,9 @@ pub struct Evidence {
     /// The paths in which it differs from the project.
     pub files: Vec<String>,
     pub checks: Vec<(Check, Ran)>,
+    /// The draft's ignored files, which the checks did not have and which would not land.
+    #[serde(default)]
+    pub left_behind: Vec<String>,
 }
 
 /// The doc comments of these types are what the model reads.

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Have this model card do the work
     #[arg(long, short, value_name = "CARD")]
     model: Option<Name>,
-    /// From now on, also send this file or folder, which Git ignores
+    /// From now on, also send this file or folder, which is withheld
     #[arg(long, value_name = "PATH")]
     include: Vec<std::path::PathBuf>,
     /// Withhold an included one again
@@ -43,7 +43,7 @@ pub async fn run(instance: &Instance, arguments: Arguments, output: Output) -> R
     let gateway = Gateway::new(instance)?;
     let mut folder = Folder::here(instance).await?;
     folder.include(&arguments.include, &arguments.exclude)?;
-    let session = arguments.follow_up.then(|| folder.last_session()).transpose()?;
+    let session = if arguments.follow_up { Some(folder.last_session().await?) } else { None };
     let mut setting = Setting { session, project: None, model: arguments.model.clone() };
     let conversation = Conversation::new(gateway, Some(folder));
     if arguments.text.is_empty() {

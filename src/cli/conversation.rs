@@ -8,7 +8,7 @@ use super::{
     following::{Message, Start},
     gateway::Gateway,
     output::{self, Output, remark},
-    project::Folder,
+    project::{Folder, Overrides},
     reply, tui,
 };
 use crate::{bus::chat::Turn, name::Name};
@@ -50,12 +50,12 @@ impl Conversation {
         Ok(message.in_session(setting.session))
     }
 
-    /// Gives the folder what has landed. Gives false if something was in conflict.
-    pub async fn conclude(&self, turn: &Turn, project: Option<&Name>) -> Result<bool> {
-        let (Some(folder), Some(project)) = (&self.folder, project) else { return Ok(true) };
+    /// Gives the folder what has landed. Gives false if that is still pending, or left conflicts.
+    pub async fn conclude(&self, turn: &Turn) -> Result<bool> {
+        let Some(folder) = &self.folder else { return Ok(true) };
         let mut folder = folder.lock().await;
         folder.note_session(&turn.session_id)?;
-        folder.apply(project).await
+        Ok(folder.apply(&Overrides::default()).await?.is_clean())
     }
 
     /// One turn, printed as it runs.
@@ -63,7 +63,7 @@ impl Conversation {
         let message = self.prepare(text, setting.clone()).await?;
         let turn = reply::attend(&self.gateway, Start::message(&message)?, output).await?;
         setting.session = Some(turn.session_id.clone());
-        self.conclude(&turn, message.project_id.as_ref()).await.map(|is_clean| (turn, is_clean))
+        self.conclude(&turn).await.map(|is_clean| (turn, is_clean))
     }
 
     /// On a terminal, in the full interface. Otherwise each line of stdin is a message.

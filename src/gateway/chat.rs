@@ -249,7 +249,7 @@ pub async fn answer(mut following: Following, wait: Wait, if_running: StatusCode
         Some(match following.next().await {
             Frame::Update(update) => (event(update.name(), &update), Some(following)),
             Frame::End(Ok(turn)) => (event("end", &turn), None),
-            Frame::End(Err(Failure { kind, message })) => {
+            Frame::End(Err(Failure { kind, message, .. })) => {
                 (event("error", &serde_json::json!({ "detail": message, "retry": kind == Kind::Unavailable })), None)
             }
         })

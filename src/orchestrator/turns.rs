@@ -257,7 +257,7 @@ impl Ticket {
         let mut outcome = tokio::select! {
             biased;
             () = live.cancel.cancelled() => Outcome { status: Status::Cancelled, text: "The turn was cancelled.".into() },
-            outcome = work => outcome.unwrap_or_else(|Failure { kind, message }| match kind {
+            outcome = work => outcome.unwrap_or_else(|Failure { kind, message, .. }| match kind {
                 Kind::OverLimit => Outcome { status: Status::Blocked, text: format!("Stopped: {message}.") },
                 _ => Outcome { status: Status::Error, text: message },
             }),

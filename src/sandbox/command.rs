@@ -40,7 +40,7 @@ pub struct Job {
     pub input: Input,
     /// Its output goes to the caller as it comes, and is not kept.
     pub streams: bool,
-    /// It is one of the broker's own file tools that change nothing.
+    /// It cannot change the draft: it is a check, or one of the broker's own file tools that only read.
     pub only_reads: bool,
 }
 
@@ -85,8 +85,8 @@ impl Kept {
 
 impl Sandbox {
     pub async fn run(self: &Arc<Self>, job: &Job, channel: &mut Channel) -> Result<Ran> {
-        let (task, draft) = self.hold(&job.place).await?;
-        self.prepare(&task, &draft).await?;
+        let (task, draft, commit) = self.hold(&job.place).await?;
+        self.prepare(&task, &draft, &commit).await?;
         let ran = self.run_once(&task, job, channel).await;
         task.release().await;
         ran
@@ -96,7 +96,15 @@ impl Sandbox {
         // A caller that has restarted may be back before its first attempt has been written off.
         let _turn = self.locks.take(&job.effect.owner, &format!("effect {}", job.effect.id)).await;
         let (effect, digest) = (job.effect.clone(), ledger::digest(job));
-        match self.store.run(move |db| ledger::start(db, &effect, digest)).await? {
+        let place = task.is_on_a_draft().then(|| job.place.clone());
+        let entry = self.store.run(move |db| {
+            let entry = ledger::start(db, &effect, digest)?;
+            if let Some(place) = place {
+                ledger::assign(db, &effect, &place.owner, &place.project)?;
+            }
+            Ok(entry)
+        });
+        match entry.await? {
             Entry::New => {}
             Entry::Started => return Err(Kind::Failed.because("its outcome could not be stored, and is unknown")),
             Entry::Done(outcome) => return outcome,

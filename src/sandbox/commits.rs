@@ -146,6 +146,9 @@ impl Sandbox {
     ) -> Result<(Option<Commit>, String)> {
         let (project, checkout, refuse) =
             (locked.project.id, &locked.project.checkout, |why: &str| Kind::Invalid.because(why));
+        if let Some(position) = self.position_left(locked, Some(session)).await? {
+            return Err(refuse(&format!("the task began on {position}; switch back to it, and ask again")));
+        }
         let head = checkout.head.clone().ok_or_else(|| refuse("the project is not a Git repository with a commit"))?;
         let author = checkout
             .identity
@@ -161,7 +164,7 @@ impl Sandbox {
         let tip = self.store.run(move |db| tip(db, project, &name)).await?;
         let (is_new_branch, parent) = (tip.is_none(), tip.unwrap_or(head));
         let tree = self.to_commit(locked, &vault, session, &parent, landing).await?;
-        let (files, diff) = vault.show(&parent, &tree).await?;
+        let (files, diff) = vault.show(&parent, &tree, &[]).await?;
         if files.is_empty() {
             return Ok((None, parent));
         }

@@ -28,6 +28,23 @@ pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
     copy().map_err(|error| cannot("write", to, error))
 }
 
+/// Gives `from` the second name `to`, in place of whatever had it.
+pub fn link(from: &Path, to: &Path) -> Result<()> {
+    let aside = to.with_file_name("new-link");
+    delete_file(&aside)?;
+    // A rename between two names of one file does nothing, so the first may be left.
+    let linked = std::fs::hard_link(from, &aside).and_then(|()| std::fs::rename(&aside, to));
+    linked.map_err(|error| cannot("write", to, error)).and_then(|()| delete_file(&aside))
+}
+
+/// It is no error if there is none.
+pub fn delete_file(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(cannot("delete", path, error)),
+        _ => Ok(()),
+    }
+}
+
 /// Deletes a folder in which nothing runs. Neither program follows a link, and both cope with any depth.
 pub async fn delete_dir(path: &Path) -> Result<()> {
     for (program, options) in [("chmod", ["-R", "u+rwX"]), ("rm", ["-rf", "--one-file-system"])] {

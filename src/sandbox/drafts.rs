@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Sandbox, disk,
+    Sandbox, checks, disk,
     projects::Locked,
     vault::{self, Files, Vault},
 };
@@ -16,7 +16,8 @@ use crate::{
     name::Name,
 };
 
-const MAX_PER_PROJECT: usize = 32;
+/// In one project. A member's do not count against its owner.
+const MAX_PER_PERSON: u32 = 32;
 /// No draft can have this name.
 const SCRATCH_INDEX: &str = "_scratch";
 
@@ -25,10 +26,13 @@ pub struct Draft {
     pub id: i64,
     pub name: Name,
     pub base: String,
+    /// The commit of its view that its own `.git` and caches were last set up for.
     pub prepared: String,
     /// Who works in it, for one that is lent to sessions.
     pub session: Option<String>,
     pub claimed_at: i64,
+    /// The commit of its files as they last landed.
+    pub landed: Option<String>,
 }
 
 /// A draft, as a request names it.
@@ -57,11 +61,11 @@ pub enum OnConflict {
 
 pub fn all(db: &Connection, project: i64) -> Result<Vec<Draft>> {
     let mut query = db.prepare_cached(
-        "SELECT id, name, base, prepared, session, claimed_at FROM drafts WHERE project = ? ORDER BY name",
+        "SELECT id, name, base, prepared, session, claimed_at, landed FROM drafts WHERE project = ? ORDER BY name",
     )?;
     let rows = query.query_map([project], |row| {
-        let (id, name, base, prepared, session, claimed_at) = row.try_into()?;
-        Ok(Draft { id, name, base, prepared, session, claimed_at })
+        let (id, name, base, prepared, session, claimed_at, landed) = row.try_into()?;
+        Ok(Draft { id, name, base, prepared, session, claimed_at, landed })
     })?;
     Ok(rows.collect::<Result<_, _>>()?)
 }
@@ -82,7 +86,15 @@ impl Locked {
 
     pub async fn delete_files(&self, draft: &Name) -> Result<()> {
         let _ = std::fs::remove_file(self.git_dir().join(vault::index_name(draft)));
+        self.delete_caches(draft).await?;
         disk::delete_dir(&self.draft_dir(draft)).await
+    }
+
+    /// Deletes all that a draft has besides its files.
+    async fn delete_caches(&self, draft: &Name) -> Result<()> {
+        checks::Area::of(self, draft).delete().await?;
+        disk::delete_dir(&self.view_dir(draft)).await?;
+        disk::delete_dir(&self.home_dir(draft)).await
     }
 }
 
@@ -150,7 +162,7 @@ impl Sandbox {
                 Which::OfSession(session) => self.claim(&locked, &place.person, session).await?,
                 Which::Named(name) => match self.drafts(&locked).await?.into_iter().find(|draft| draft.name == *name) {
                     Some(draft) => draft,
-                    None => self.make_draft(&locked, name.clone(), None).await?,
+                    None => self.make_draft(&locked, name.clone(), &place.person, None).await?,
                 },
             };
             let Some(checks) = self.tasks.exclusion(draft.id) else { return Ok((locked, draft)) };
@@ -174,40 +186,52 @@ impl Sandbox {
         }
     }
 
-    pub async fn make_draft(&self, locked: &Locked, name: Name, session: Option<String>) -> Result<Draft> {
-        if self.drafts(locked).await?.len() >= MAX_PER_PROJECT {
+    pub async fn make_draft(
+        &self,
+        locked: &Locked,
+        name: Name,
+        person: &str,
+        session: Option<String>,
+    ) -> Result<Draft> {
+        let whose = (locked.project.id, locked.project.owner.clone(), person.to_owned());
+        let count = "SELECT count(*) FROM drafts WHERE project = ? AND ifnull(person, ?) = ?";
+        if self.store.run(move |db| Ok(db.query_row(count, whose, |row| row.get::<_, u32>(0))?)).await?
+            >= MAX_PER_PERSON
+        {
             return Err(Kind::Busy.because(format_args!(
-                "the project has {MAX_PER_PROJECT} drafts; use `sim-one project gc` or `discard`"
+                "you have {MAX_PER_PERSON} drafts in this project; have their landings answered, or use \
+                 `sim-one project gc` or `discard`"
             )));
         }
         // The row comes last, so whatever is here without one is half made.
         locked.delete_files(&name).await?;
         disk::create_dir(&locked.files_dir(&name))?;
         let (project, base) = (locked.project.id, locked.project.head.clone());
-        let mut draft = Draft { id: 0, name, base, prepared: String::new(), session, claimed_at: 0 };
+        let mut draft = Draft { id: 0, name, base, prepared: String::new(), session, claimed_at: 0, landed: None };
         let vault = self.writing(locked, &draft).await?;
         vault.check_out(&[&draft.base]).await?;
-        let (row, tree) = (
-            (project, draft.name.to_string(), draft.base.clone(), draft.session.clone()),
-            vault.tree(&draft.base).await?,
-        );
+        let tree = vault.tree(&draft.base).await?;
+        let person = draft.session.is_some().then(|| person.to_owned());
+        let row = (project, draft.name.to_string(), draft.base.clone(), draft.session.clone(), person);
         draft.id = self
             .store
-            .run(|db| Ok(db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '', ?, 0, NULL, NULL)")?.insert(row)?))
+            .run(|db| Ok(db.prepare("INSERT INTO drafts VALUES (NULL, ?, ?, ?, '', ?, 0, ?, NULL)")?.insert(row)?))
             .await?;
         self.tasks.keep_tree(draft.id, tree);
         Ok(draft)
     }
 
     /// Merges what has landed since the draft's base into its files, which ends its task. Gives the files in conflict.
+    ///
+    /// A task stays with the branch that it began on, so it takes in nothing while the project is on another.
     pub async fn catch_up(&self, locked: &Locked, draft: &mut Draft, on_conflict: OnConflict) -> Result<Vec<String>> {
         let head = locked.project.head.clone();
-        if draft.base == head {
+        if draft.base == head || self.position_left(locked, draft.session.as_deref()).await?.is_some() {
             return Ok(Vec::new());
         }
         let vault = self.writing(locked, draft).await?;
         let files = self.tree_in(&vault, draft).await?;
-        let merged = vault.merge(&vault.commit(&files, &[&draft.base], "The draft").await?, &head).await?;
+        let merged = vault.merge_from(&draft.base, &files, &head).await?;
         if merged.conflicts.is_empty() || on_conflict == OnConflict::WriteMarkers {
             self.check_out(&vault, draft, &files, merged.tree).await?;
             let row = (head.clone(), draft.id);
@@ -237,7 +261,7 @@ impl Sandbox {
     async fn delete_draft(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<()> {
         self.tasks.forget(draft.id).await;
         let id = draft.id;
-        self.give_up(locked, "its draft was discarded", |proposal| proposal.draft() == Some(id)).await?;
+        self.give_up(locked, "its draft was discarded", Some(id), |_| true).await?;
         let deleted = self.store.run(move |db| {
             // The branch's files go with it, and a later push would otherwise undo them.
             db.execute(
@@ -250,23 +274,28 @@ impl Sandbox {
         locked.delete_files(&draft.name).await
     }
 
+    /// The draft's files that Git ignores, in words.
+    pub async fn left_behind(&self, locked: &Locked, draft: &Draft) -> Result<Vec<String>> {
+        let files = Files::Read(&locked.files_dir(&draft.name));
+        let vault = Vault::open(&self.site, Some(&locked.git_dir()), &draft.name, files).await?;
+        vault.including(locked).ignored_files().await
+    }
+
     /// The tree of its files, if that is not its base's.
     pub async fn unlanded(&self, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
         let (vault, tree) = self.snapshot(locked, draft).await?;
         Ok((tree != vault.tree(&draft.base).await?).then_some(tree))
     }
 
-    /// Deletes an idle draft's caches, or all of it if it has no changes. Gives the tree that it still needs.
-    pub async fn shrink(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<Option<String>> {
+    /// Deletes an idle draft's caches, or all of it if it has no changes.
+    pub async fn shrink(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<()> {
         self.tasks.forget(draft.id).await;
         let id = draft.id;
         self.store.run(move |db| Ok(db.execute("UPDATE drafts SET prepared = '' WHERE id = ?", [id])?)).await?;
-        disk::delete_dir(&locked.home_dir(&draft.name)).await?;
-        let tree = self.unlanded(locked, draft).await?;
-        match tree {
-            Some(_) => self.writing(locked, draft).await?.clean().await?,
-            None => self.delete_draft(locked, draft).await?,
+        locked.delete_caches(&draft.name).await?;
+        match self.unlanded(locked, draft).await? {
+            Some(_) => self.writing(locked, draft).await?.clean().await,
+            None => self.delete_draft(locked, draft).await,
         }
-        Ok(tree)
     }
 }

@@ -7,7 +7,13 @@ use std::{fs, io, path::Path, sync::Arc};
 use rusqlite::Connection;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Sandbox, capabilities, cell::unroot, disk};
+use super::{
+    Sandbox, capabilities,
+    cell::unroot,
+    disk,
+    git_view::{HISTORY_DIR, HISTORY_LIST, VIEWS_DIR},
+    pruning::STAGED_DIR,
+};
 use crate::{
     bus::channel::{Channel, Handler},
     daemon::{
@@ -25,6 +31,7 @@ fn keeps(path: &Path) -> bool {
     match parts[..] {
         ["workspace", _, "repos" | "projects", _, "drafts"] => false,
         ["workspace", _, "repos" | "projects", _, "git", index] if index.starts_with("index-") => false,
+        ["workspace", _, "repos" | "projects", _, "git", HISTORY_DIR | HISTORY_LIST | VIEWS_DIR | STAGED_DIR] => false,
         ["workspace", _, "repos" | "projects", _, "git", .., lock] if lock.ends_with(".lock") => false,
         ["workspace", ..] | ["capabilities"] | ["capabilities", "packages" | "data", ..] => true,
         _ => false,
@@ -39,7 +46,7 @@ fn settle(db: &Connection, dir: &Path) -> anyhow::Result<()> {
              JOIN drafts USING (id, session) WHERE session != '';
          DELETE FROM taken_up WHERE (project, session) NOT IN (SELECT project, session FROM shelves);
          DELETE FROM drafts WHERE session NOT NULL OR id NOT IN (SELECT id FROM saved_drafts);
-         UPDATE drafts SET base = (SELECT base FROM saved_drafts WHERE id = drafts.id), prepared = '', checking = NULL;
+         UPDATE drafts SET base = (SELECT base FROM saved_drafts WHERE id = drafts.id), prepared = '';
          UPDATE saved_drafts SET is_due = 1",
     )?;
     for top in ["workspace", "capabilities/data"].map(|top| dir.join(top)).iter().filter(|top| top.exists()) {
@@ -128,22 +135,7 @@ impl Sandbox {
         Ok(warnings)
     }
 
-    pub(super) async fn erase_events(&self, owner: String, events: Vec<String>) -> Result<()> {
-        let erased = self.store.run(move |db| {
-            let mut blank = db.prepare_cached(
-                "UPDATE effects SET outcome = ?3 WHERE owner = ?1 AND id > ?2 || '.' AND id < ?2 || '/' AND outcome NOT NULL",
-            )?;
-            let outcome: Result<()> = Err(Kind::NotFound.because("its outcome was erased; it was not repeated"));
-            for event in &events {
-                blank.execute((&owner, event, crate::store::Json(&outcome)))?;
-            }
-            Ok(())
-        });
-        erased.await?;
-        self.store.scrub().await
-    }
-
-    /// After a restore.
+    /// After a restore, or an upgrade that cut a check short.
     pub(super) async fn make_saved_drafts(&self) -> Result<()> {
         for (owner, slug) in self.projects_where("id IN (SELECT id FROM saved_drafts WHERE is_due)").await? {
             let locked = self.lock(&owner, &slug).await?;
@@ -167,7 +159,7 @@ pub async fn sweep(sandbox: Arc<Sandbox>, Cutoffs { work, .. }: Cutoffs) -> Resu
     let effects = "DELETE FROM effects WHERE (owner, id) IN
         (SELECT owner, id FROM effects WHERE started_at < ?1 AND outcome NOT NULL LIMIT ?2)";
     sandbox.store.drain(effects, work).await?;
-    for (owner, slug) in sandbox.projects_where("session NOT NULL AND prepared != ''").await? {
+    for (owner, slug) in sandbox.projects_where("session NOT NULL").await? {
         let locked = match sandbox.lock(&owner, &slug).await {
             Err(gone) if gone.kind == Kind::NotFound => continue,
             locked => locked?,

@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     Sandbox,
     drafts::{OnConflict, Which},
-    projects::{self, Locked},
+    folder,
+    projects::{self, Locked, Project},
     proposals::{Proposal, Proposed, Wish},
     vault::{self, Vault},
 };
 use crate::{
     bus::{
         approval::{self, Action, Effect},
+        folder::Position,
         sandbox::{DEFAULT_DRAFT, Landing},
         work::What,
     },
@@ -30,29 +32,56 @@ pub struct Snapshot {
     name: Name,
     base: String,
     pub commit: String,
+    /// The branch that it is a change to.
+    #[serde(default)]
+    position: Option<Position>,
+    #[serde(default)]
+    left_behind: Vec<String>,
+}
+
+impl Snapshot {
+    /// The branch that it is for, if the project is on another.
+    fn held_for(&self, project: &Project) -> Option<&Position> {
+        self.position.as_ref().filter(|position| Position::differ(Some(position), project.checkout.position.as_ref()))
+    }
 }
 
 pub fn is_stale(locked: &Locked, proposal: &Proposal) -> bool {
-    proposal.landing().is_some_and(|landing| landing.base != locked.project.head)
+    let is_held = proposal.snapshot.as_ref().is_some_and(|snapshot| snapshot.held_for(&locked.project).is_some());
+    !is_held && proposal.landing().is_some_and(|landing| landing.base != locked.project.head)
 }
 
 pub fn perform(
     db: &Connection,
-    project: i64,
+    project: &Project,
     action: &approval::Landing,
     snapshot: &Snapshot,
     session: &str,
 ) -> Result<Landing> {
     let approval::Landing { base, commit, files, checks, .. } = action;
-    projects::move_head(db, project, base, commit)?;
+    let held_for = snapshot.held_for(project).cloned();
+    match &held_for {
+        Some(position) => folder::hold(db, project.id, position, base, commit)?,
+        None => projects::move_head(db, project.id, base, commit)?,
+    }
     db.execute(
-        "UPDATE drafts SET base = ? WHERE id = ? AND base = ?",
+        "UPDATE drafts SET landed = ?1, base = iif(base = ?3, ?1, base) WHERE id = ?2",
         (&snapshot.commit, snapshot.draft, &snapshot.base),
     )?;
     let paths: Vec<_> = files.iter().map(|file| &*file.path).collect();
     let summary = text::one_line(&paths.join(", "), 200);
-    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?)", (project, base, commit, summary, session))?;
-    Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone() })
+    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?)", (project.id, base, commit, summary, session))?;
+    Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone(), held_for })
+}
+
+/// Takes a landing out of the held change that ends with it. Gives false if there is none.
+fn undo_held(db: &Connection, project: i64, landing: i64, before: &str, after: &str) -> Result<bool> {
+    if db.execute("UPDATE held_changes SET head = ? WHERE project = ? AND head = ?", (before, project, after))? == 0 {
+        return Ok(false);
+    }
+    db.execute("DELETE FROM held_changes WHERE project = ? AND head = base", [project])?;
+    db.execute("DELETE FROM landings WHERE id = ?", [landing])?;
+    Ok(true)
 }
 
 impl Sandbox {
@@ -65,8 +94,9 @@ impl Sandbox {
         snapshot: Snapshot,
         commit: String,
     ) -> Result<Proposed> {
-        let base = locked.project.head.clone();
-        let (files, diff) = vault.show(&base, &commit).await?;
+        let is_held = snapshot.held_for(&locked.project).is_some();
+        let base = if is_held { snapshot.base.clone() } else { locked.project.head.clone() };
+        let (files, diff) = vault.show(&base, &commit, &[]).await?;
         if files.is_empty() {
             return Ok(Proposed::Outcome(Landing::Unchanged));
         } else if diff.contains(&format!("\n+>>>>>>> {}", vault::THEIRS)) {
@@ -84,7 +114,9 @@ impl Sandbox {
         };
         let (project, draft) = (locked.project.slug.clone(), snapshot.name.clone());
         let checks = self.checks_of(&locked.project, &vault.tree(&commit).await?).await?;
-        let action = Action::Land(approval::Landing { project, draft, by, base, commit, files, diff, checks });
+        let left_behind = snapshot.left_behind.clone();
+        let action =
+            Action::Land(approval::Landing { project, draft, by, base, commit, files, diff, checks, left_behind });
         Ok(Proposed::Action(Box::new(Proposal { wish, asked_as, snapshot: Some(snapshot), action, is_begun: false })))
     }
 
@@ -112,8 +144,8 @@ impl Sandbox {
         } else if checked.is_some() {
             self.tasks.stop(draft.id).await;
         }
-        let replaced = |earlier: &Proposal| earlier.draft() == Some(draft.id) && earlier.wish.by_person;
-        self.give_up(locked, "a later request to land this draft replaced it", replaced).await?;
+        let why = "a later request to land this draft replaced it";
+        self.give_up(locked, why, Some(draft.id), |earlier| earlier.wish.by_person).await?;
         let conflicts = self.catch_up(locked, &mut draft, OnConflict::WriteMarkers).await?;
         let (vault, tree) = self.snapshot(locked, &draft).await?;
         if checked.is_some_and(|checked| checked != tree || !conflicts.is_empty()) {
@@ -126,7 +158,17 @@ impl Sandbox {
         }
 
         let commit = vault.commit(&tree, &[&draft.base], &format!("Land the draft {}", draft.name)).await?;
-        let snapshot = Snapshot { draft: draft.id, name: draft.name, base: draft.base, commit: commit.clone() };
+        let left_behind = self.left_behind(locked, &draft).await?;
+        let position_left = self.position_left(locked, draft.session.as_deref()).await?;
+        let position = position_left.or(locked.project.checkout.position.clone());
+        let snapshot = Snapshot {
+            draft: draft.id,
+            name: draft.name,
+            base: draft.base,
+            commit: commit.clone(),
+            position,
+            left_behind,
+        };
         self.offer(locked, &vault, wish.clone(), snapshot, commit).await
     }
 
@@ -137,14 +179,13 @@ impl Sandbox {
             return Ok(Proposed::Outcome(Landing::Changed { conflicts: Vec::new() }));
         };
         let (vault, head) = (locked.vault(&self.site).await?, &locked.project.head);
-        let merged = vault.merge(&snapshot.commit, head).await?;
+        let merged = vault.merge_from(&snapshot.base, &snapshot.commit, head).await?;
         if !merged.conflicts.is_empty() {
             let files = text::one_line(&merged.conflicts.join(", "), 1000);
             return Err(Kind::Conflict
                 .because(format_args!("the project has since changed {files} too; land again to resolve that")));
         }
-        let commit =
-            vault.commit(&merged.tree, &[head, &snapshot.commit], &format!("Land the draft {}", snapshot.name)).await?;
+        let commit = vault.commit(&merged.tree, &[head], &format!("Land the draft {}", snapshot.name)).await?;
         self.offer(locked, &vault, wish, snapshot, commit).await
     }
 
@@ -158,6 +199,10 @@ impl Sandbox {
         });
         let (id, before, after, summary): (i64, String, String, String) =
             last.await?.ok_or_else(|| Kind::NotFound.because(format_args!("`{slug}` has no landing to undo")))?;
+        let landing = (before.clone(), after.clone());
+        if self.store.run(move |db| undo_held(db, project, id, &landing.0, &landing.1)).await? {
+            return Ok(summary);
+        }
         let vault = locked.vault(&self.site).await?;
         let tree = vault.replay(&after, &before, &head).await.map_err(|failure| failure.during("cannot undo it"))?;
         let commit = vault.commit(&tree, &[&head], "Undo the last landing").await?;

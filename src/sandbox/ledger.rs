@@ -10,6 +10,9 @@ use crate::{
     store::{Json, Millis},
 };
 
+/// So many outcomes are blanked in one job, each of up to 256 KiB.
+const BLANKED_AT_ONCE: u32 = 100;
+
 pub enum Entry<T> {
     /// It is now stored as started, and the caller is to perform it.
     New,
@@ -31,7 +34,7 @@ pub fn start<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [u8
         Some(None) => Err(Kind::Conflict.because("this effect id was used for another request")),
         Some(Some(outcome)) => Ok(outcome.map_or(Entry::Started, |Json(outcome)| Entry::Done(outcome))),
         None => {
-            let mut insert = db.prepare_cached("INSERT INTO effects VALUES (?, ?, ?, ?, NULL)")?;
+            let mut insert = db.prepare_cached("INSERT INTO effects VALUES (?, ?, ?, ?, NULL, NULL)")?;
             insert.execute((&effect.owner, &effect.id, request, Millis::now()))?;
             Ok(Entry::New)
         }
@@ -53,10 +56,15 @@ pub fn outcome<T: DeserializeOwned>(db: &Connection, effect: &Effect, request: [
 /// effect, and those named after it, as far as they are open.
 pub fn reserve(db: &Connection, effect: &Effect) -> Result<Vec<Effect>> {
     db.execute(
-        "INSERT OR IGNORE INTO effects VALUES (?, ?, x'', ?, NULL)",
+        "INSERT OR IGNORE INTO effects VALUES (?, ?, x'', ?, NULL, NULL)",
         (&effect.owner, &effect.id, Millis::now()),
     )?;
-    let mut open = db.prepare("SELECT id FROM effects WHERE owner = ?1 AND outcome IS NULL AND (id = ?2 OR (id > ?2 || '.' AND id < ?2 || '/'))")?;
+    open_within(db, effect)
+}
+
+/// The effect, and those named after it, as far as they are open.
+pub fn open_within(db: &Connection, effect: &Effect) -> Result<Vec<Effect>> {
+    let mut open = db.prepare_cached("SELECT id FROM effects WHERE owner = ?1 AND outcome IS NULL AND (id = ?2 OR (id > ?2 || '.' AND id < ?2 || '/'))")?;
     let open =
         open.query_map((&effect.owner, &effect.id), |row| Ok(Effect { owner: effect.owner.clone(), id: row.get(0)? }))?;
     Ok(open.collect::<Result<_, _>>()?)
@@ -86,4 +94,39 @@ pub fn close_orphans(db: &Connection) -> Result<Vec<Effect>> {
     )?;
     let closed = close.query_map([Json(unknown)], |row| Ok(Effect { owner: row.get(0)?, id: row.get(1)? }))?;
     Ok(closed.collect::<Result<_, _>>()?)
+}
+
+/// Notes that the effect's outcome may quote the files of this project.
+pub fn assign(db: &Connection, effect: &Effect, owner: &str, slug: &str) -> Result<()> {
+    let mut update = db.prepare_cached(
+        "UPDATE effects SET project = (SELECT id FROM projects WHERE owner = ? AND slug = ?)
+         WHERE owner = ? AND id = ? AND outcome IS NULL",
+    )?;
+    Ok(update.execute((owner, slug, &effect.owner, &effect.id)).map(drop)?)
+}
+
+/// The row stays, so that the effect is not performed again.
+fn blank() -> Json<Result<()>> {
+    Json(Err(Kind::NotFound.because("its outcome was erased; it was not repeated")))
+}
+
+/// Blanks some of the outcomes of these events' effects, and gives how many.
+pub fn blank_events(db: &Connection, owner: &str, events: &[String]) -> Result<usize> {
+    let mut update = db.prepare_cached(
+        "UPDATE effects SET outcome = ?1, project = NULL WHERE owner = ?2 AND id IN (
+             SELECT id FROM (SELECT value AS event FROM json_each(?3))
+             CROSS JOIN effects ON owner = ?2 AND id > event || '.' AND id < event || '/'
+             WHERE outcome IS NOT ?1 LIMIT ?4)",
+    )?;
+    Ok(update.execute((blank(), owner, Json(events), BLANKED_AT_ONCE))?)
+}
+
+/// Blanks some of the outcomes in a project, and of this person's from format 1, and gives how many.
+pub fn blank_project(db: &Connection, project: i64, person: &str) -> Result<usize> {
+    let mut update = db.prepare_cached(
+        "UPDATE effects SET outcome = ?1, project = NULL WHERE (owner, id) IN (
+             SELECT owner, id FROM effects WHERE project = ?2
+             UNION ALL SELECT owner, id FROM effects WHERE project = 0 AND owner = ?3 AND outcome NOT NULL LIMIT ?4)",
+    )?;
+    Ok(update.execute((blank(), project, person, BLANKED_AT_ONCE))?)
 }

@@ -1,50 +1,34 @@
-//! What only a person does with a project: add it, set it up, take its files, and clear it away.
+//! What only a person does with a project: add it, set it up, take its files, and free its space.
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use rusqlite::Connection;
-
 use super::{
     Sandbox,
     cell::{self, space},
     disk, downloads,
     drafts::Place,
-    projects, proposals, sharing, toolchains,
+    git_view, projects, pruning, sharing, toolchains,
     vault::{Files, Vault},
 };
 use crate::{
     bus::{
-        approval,
         capability::WORKSHOP,
         channel::{Channel, Reader, Writer},
         project::ProjectId,
-        sandbox::{NewProject, Project, Settings},
+        sandbox::{Checkout, NewProject, Project, Settings},
     },
     failure::{Kind, Result},
     name::Name,
     store::Json,
-    text,
 };
 
 const COPIES_LOCK: &str = "copied toolchains";
 
 async fn size(dir: PathBuf) -> u64 {
     tokio::task::spawn_blocking(move || space::measure(&dir).0).await.unwrap_or(0)
-}
-
-/// The Git objects that the project's rows name, beyond the history of others among them.
-fn named_objects(db: &Connection, project: i64) -> Result<Vec<String>> {
-    let mut query = db.prepare(
-        "SELECT head FROM projects WHERE id = ?1 UNION SELECT checkout ->> 'head' FROM projects WHERE id = ?1
-         UNION SELECT tree FROM shelves WHERE project = ?1 UNION SELECT tip FROM branches WHERE project = ?1",
-    )?;
-    Ok(query
-        .query_map([project], |row| row.get::<_, Option<String>>(0))?
-        .filter_map(Result::transpose)
-        .collect::<Result<_, _>>()?)
 }
 
 impl Sandbox {
@@ -93,6 +77,7 @@ impl Sandbox {
             checkout: Default::default(),
             history: None,
             ignored: String::new(),
+            folder: Default::default(),
             settings: Settings::default(),
         };
         let no_files = async {
@@ -106,7 +91,7 @@ impl Sandbox {
     }
 
     pub async fn add(&self, owner: String, new: NewProject, stream: &mut Reader) -> Result<Project> {
-        let NewProject { slug, source, repository, mut checkout, history, ignored, settings } = new;
+        let NewProject { slug, source, repository, mut checkout, history, ignored, folder, settings } = new;
         let settings = toolchains::checked(&self.site, &owner, settings)?;
         let _lock = self.locks.take(&owner, &slug).await;
         let key = (owner.clone(), slug.clone());
@@ -115,6 +100,7 @@ impl Sandbox {
                 Kind::Conflict.because(format_args!("you have a project `{slug}` already; give another with --slug"))
             );
         }
+        self.revoke_grants(&owner, &slug).await?;
         // The row comes last, so whatever is here without one is half made or half removed.
         let dir = projects::dir(&self.site, &owner, &slug, repository);
         disk::delete_dir(&dir).await?;
@@ -134,10 +120,21 @@ impl Sandbox {
             Ok(first) => first,
             Err(failure) => return disk::delete_dir(&dir).await.and(Err(failure)),
         };
+        pruning::note_size(&git_dir).await?;
         let added = self.store.run(move |db| {
             downloads::remember(db, &owner, &settings.registries.companions)?;
-            let row = (&owner, &*slug, repository, source, Json(settings), first, Json(checkout), ProjectId::random()?);
-            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8)", row)?;
+            let row = (
+                &owner,
+                &*slug,
+                repository,
+                source,
+                Json(settings),
+                first,
+                Json(checkout),
+                ProjectId::random()?,
+                Json(folder),
+            );
+            db.execute("INSERT INTO projects VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8, ?9)", row)?;
             projects::find(db, &owner, &slug)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?.describe(db)
         });
         added.await
@@ -146,8 +143,13 @@ impl Sandbox {
     pub async fn list(&self, owner: String) -> Result<Vec<Project>> {
         self.store
             .run(move |db| {
-                let all = projects::all(db, &owner)?.into_iter().chain(sharing::shared_with(db, &owner)?);
-                all.map(|project| project.describe(db)).collect()
+                // What the owner's own folder has, and withholds, is nobody else's business.
+                let shared = sharing::shared_with(db, &owner)?.into_iter().map(|project| {
+                    let Checkout { head, branch, remote, follows, .. } = project.checkout;
+                    let checkout = Checkout { head, branch, remote, follows, ..Checkout::default() };
+                    projects::Project { checkout, ..project }
+                });
+                projects::all(db, &owner)?.into_iter().chain(shared).map(|project| project.describe(db)).collect()
             })
             .await
     }
@@ -177,8 +179,14 @@ impl Sandbox {
     }
 
     pub async fn send_landed(&self, owner: &str, slug: &Name, caller: &mut Writer) -> Result<()> {
-        let (vault, project) = self.to_read(owner, slug).await?;
-        vault.send_patch(&project.applied, &project.head, caller).await
+        let locked = self.lock(owner, slug).await?;
+        let vault = locked.vault(&self.site).await?;
+        let pending = self.pending(&locked).await?;
+        drop(locked);
+        for change in pending.changes {
+            vault.send_patch(&change.base, &change.head, caller).await?;
+        }
+        Ok(())
     }
 
     pub async fn export(&self, owner: &str, slug: &Name, caller: &mut Writer) -> Result<()> {
@@ -188,59 +196,17 @@ impl Sandbox {
 
     /// Gives the bytes that it freed.
     pub async fn collect(self: &Arc<Self>, owner: &str, slug: &Name) -> Result<u64> {
-        let _alone = self.between_backups().await;
         let locked = self.lock(owner, slug).await?;
-        let (before, drafts) = (size(locked.dir.clone()).await, self.drafts(&locked).await?);
-        let idle = self.idle(&locked, drafts.clone()).await?;
-        let project = locked.project.id;
-        let proposed = self.store.run(move |db| proposals::of_project(db, project));
-        let mut keep: Vec<_> = proposed.await?.iter().flat_map(proposals::Proposal::commits).map(Into::into).collect();
-        for draft in &idle {
-            keep.extend(self.shrink(&locked, draft).await?);
+        let dir = locked.dir.clone();
+        let before = size(dir.clone()).await;
+        for draft in self.idle(&locked, self.drafts(&locked).await?).await? {
+            self.shrink(&locked, &draft).await?;
         }
-        // A draft in use needs objects that no row names.
-        if idle.len() == drafts.len() {
-            keep.extend(self.store.run(move |db| named_objects(db, project)).await?);
-            locked.vault(&self.site).await?.collect(&keep).await?;
-        }
-        Ok(before.saturating_sub(size(locked.dir.clone()).await) + self.collect_copies(owner).await?)
-    }
-
-    pub async fn remove(self: &Arc<Self>, owner: &str, slug: &Name, force: bool) -> Result<()> {
-        let _alone = self.between_backups().await;
-        let locked = self.lock(owner, slug).await?;
-        let drafts = self.drafts(&locked).await?;
-        if !force {
-            let (vault, project) = (locked.vault(&self.site).await?, &locked.project);
-            let landed = vault.tree(&project.head).await? != vault.tree(&project.applied).await?;
-            let mut only_here = Vec::from_iter(landed.then(|| "what has landed".to_owned()));
-            for draft in &drafts {
-                only_here.extend(
-                    self.unlanded(&locked, draft).await?.map(|_| format!("the changes in draft {}", draft.name)),
-                );
-            }
-            let id = project.id;
-            let more = "SELECT 1 FROM shelves WHERE project = ?1 UNION ALL SELECT 1 FROM branches WHERE project = ?1 AND NOT delivered";
-            only_here.extend(
-                self.store
-                    .run(move |db| Ok(db.prepare(more)?.exists([id])?))
-                    .await?
-                    .then(|| "work of earlier tasks, which is kept for their conversations".into()),
-            );
-            if !only_here.is_empty() {
-                let lost = text::one_line(&only_here.join(" and "), 500);
-                return Err(Kind::Conflict.because(format_args!(
-                    "this would delete {lost}; see `sim-one project diff` and `export`, then use --force"
-                )));
-            }
-        }
-        for draft in &drafts {
-            self.tasks.forget(draft.id).await;
-        }
-        self.give_up(&locked, "the project was removed", |_| true).await?;
-        self.consult::<()>(&approval::Request::Forget { owner: owner.into(), project: slug.clone() }).await?;
-        let project = locked.project.id;
-        self.store.run(move |db| Ok(db.execute("DELETE FROM projects WHERE id = ?", [project])?)).await?;
-        disk::delete_dir(&locked.dir).await
+        // The next task writes these packs again.
+        disk::delete_file(&locked.history_list())?;
+        disk::delete_dir(&locked.git_dir().join(git_view::HISTORY_DIR)).await?;
+        drop(locked);
+        self.prune(owner, slug).await?;
+        Ok(before.saturating_sub(size(dir).await) + self.collect_copies(owner).await?)
     }
 }

@@ -11,8 +11,10 @@ mod commits;
 mod disk;
 mod downloads;
 mod drafts;
+mod erasure;
 mod extraction;
 mod folder;
+mod git_view;
 mod inside;
 mod interface;
 mod keeping;
@@ -22,6 +24,7 @@ mod locks;
 mod manage;
 mod projects;
 mod proposals;
+mod pruning;
 mod publications;
 mod remotes;
 mod requests;
@@ -51,7 +54,7 @@ use crate::{
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sandbox/001-initial.sql"),
-    include_str!("../../migrations/sandbox/002-project-ids.sql"),
+    include_str!("../../migrations/sandbox/002-folders-and-checks.sql"),
 ];
 
 struct Sandbox {
@@ -87,12 +90,8 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     });
     let unknown = sandbox.store.run(ledger::close_orphans).await?;
     let wishes = sandbox.store.run(proposals::left_to_broker).await?;
-    if let Err(failure) = sandbox.undo_interrupted_checks().await {
-        tracing::error!(
-            message_id = crate::log::STORE_FAILED,
-            "cannot undo what an interrupted check did: {:?}",
-            failure.kind
-        );
+    if let Err(failure) = sandbox.finish_removals().await {
+        tracing::error!(message_id = crate::log::STORE_FAILED, "cannot finish removing a project: {:?}", failure.kind);
     }
     sandbox.make_saved_drafts().await.map_err(|failure| failure.during("cannot make the restored drafts"))?;
     let swept = sandbox.clone();

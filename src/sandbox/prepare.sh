@@ -1,14 +1,17 @@
 # shellcheck shell=sh
-# Runs in a task when its draft is new or has a new base. Arguments: that base, and the name of the broker's index.
-base=$1 index=$2
+# Runs in a task when its files are new or have a new base. Arguments: the commit of that base, and whether the
+# repository is to be `new` or `kept`.
+base=$1 repository=$2
 
 # A repository of the draft's own, for `git status` and build scripts. The broker never reads it.
+[ "$repository" = kept ] || rm -rf .git
 git init --quiet --initial-branch=main --template= &&
     echo /sim-one/git/objects >.git/objects/info/alternates &&
     git config user.name sandbox && git config user.email sandbox@localhost &&
-    cp "/sim-one/git/$index" .git/index &&
+    cp /sim-one/git/index .git/index &&
     { [ ! -e /sim-one/git/shallow ] || cp /sim-one/git/shallow .git/; } &&
-    git -c core.hooksPath=/dev/null reset --quiet --no-refresh "$base"
+    git -c core.hooksPath=/dev/null update-ref HEAD "$base" &&
+    git -c core.hooksPath=/dev/null reset --quiet --no-refresh
 
 # bubblewrap 0.8 has no overlay. Each cached crate gets a link, beside which new ones are written. Cargo rewrites its
 # index, so the entries that the lock file names are copied.

@@ -20,6 +20,7 @@ use crate::{
     store::Json,
 };
 
+#[derive(Clone)]
 pub struct Project {
     pub id: i64,
     pub public_id: ProjectId,
@@ -52,6 +53,9 @@ pub fn dir(site: &Site, owner: &str, slug: &Name, repository: bool) -> PathBuf {
     owner_dir(site, owner).join(relative_path(slug, repository))
 }
 
+/// What [`from_row`] reads.
+pub const COLUMNS: &str = "id, owner, slug, repository, source, settings, head, applied, checkout, public_id";
+
 pub fn from_row(row: &Row) -> rusqlite::Result<Project> {
     let (id, owner, slug, repository, source, Json(settings), head, applied, Json(checkout), public_id) =
         row.try_into()?;
@@ -59,12 +63,12 @@ pub fn from_row(row: &Row) -> rusqlite::Result<Project> {
 }
 
 pub fn find(db: &Connection, owner: &str, slug: &Name) -> Result<Option<Project>> {
-    let mut query = db.prepare_cached("SELECT * FROM projects WHERE owner = ? AND slug = ?")?;
+    let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM projects WHERE owner = ? AND slug = ?"))?;
     Ok(query.query_row((owner, &**slug), from_row).optional()?)
 }
 
 pub fn all(db: &Connection, owner: &str) -> Result<Vec<Project>> {
-    let mut query = db.prepare("SELECT * FROM projects WHERE owner = ? ORDER BY slug")?;
+    let mut query = db.prepare(&format!("SELECT {COLUMNS} FROM projects WHERE owner = ? ORDER BY slug"))?;
     Ok(query.query_map([owner], from_row)?.collect::<Result<_, _>>()?)
 }
 

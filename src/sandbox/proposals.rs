@@ -10,7 +10,7 @@ use super::{
     drafts::Place,
     landing,
     ledger::{self, Entry},
-    projects::Locked,
+    projects::{Locked, Project},
 };
 use crate::{
     bus::{
@@ -64,30 +64,31 @@ impl Proposal {
             .landing()
             .map(|landing| &landing.commit)
             .into_iter()
-            .chain(self.snapshot.as_ref().map(|snapshot| &snapshot.commit));
+            .chain(self.snapshot.as_ref().map(|snapshot| &snapshot.commit))
+            .chain(self.landing().map(|landing| &landing.base));
         own.chain(known).map(String::as_str).chain(self.action.commit())
     }
 
     /// The part of a publication that stays on this machine.
-    fn begin(&mut self, db: &Connection, project: i64, follows: bool) -> Result<()> {
+    fn begin(&mut self, db: &Connection, project: &Project) -> Result<()> {
         if let Some((landing, snapshot)) = self.landing().zip(self.snapshot.as_ref()) {
             landing::perform(db, project, landing, snapshot, &self.wish.session)?;
         }
         if let Action::Publish(publication) = &self.action
-            && let Some(commit) = publication.commit.as_ref().filter(|_| !follows)
+            && let Some(commit) = publication.commit.as_ref().filter(|_| !project.checkout.follows)
         {
-            commits::perform(db, project, commit)?;
+            commits::perform(db, project.id, commit)?;
         }
         self.is_begun = true;
-        save(db, project, self)
+        save(db, project.id, self)
     }
 
-    fn perform(&self, db: &Connection, project: i64) -> Result<Landing> {
+    fn perform(&self, db: &Connection, project: &Project) -> Result<Landing> {
         match (&self.action, &self.snapshot) {
             (Action::Land(action), Some(snapshot)) => {
                 landing::perform(db, project, action, snapshot, &self.wish.session)
             }
-            (Action::Commit(action), _) => commits::perform(db, project, action),
+            (Action::Commit(action), _) => commits::perform(db, project.id, action),
             _ => Err(Kind::Failed.because("the stored proposal is damaged")),
         }
     }
@@ -99,7 +100,7 @@ pub enum Proposed {
     Outcome(Landing),
 }
 
-fn find(db: &Connection, effect: &Effect) -> Result<Option<Proposal>> {
+pub fn find(db: &Connection, effect: &Effect) -> Result<Option<Proposal>> {
     let mut query = db.prepare_cached("SELECT proposal FROM proposals WHERE owner = ? AND effect = ?")?;
     Ok(query.query_row((&effect.owner, &effect.id), |row| row.get(0)).optional()?.map(|Json(proposal)| proposal))
 }
@@ -107,18 +108,22 @@ fn find(db: &Connection, effect: &Effect) -> Result<Option<Proposal>> {
 fn save(db: &Connection, project: i64, proposal: &Proposal) -> Result<()> {
     let effect = &proposal.wish.effect;
     ledger::must_be_open(db, effect)?;
-    let row = (&effect.owner, &effect.id, project, Json(proposal));
-    Ok(db.execute("INSERT OR REPLACE INTO proposals VALUES (?, ?, ?, ?)", row).map(drop)?)
+    let row = (&effect.owner, &effect.id, project, Json(proposal), proposal.draft());
+    Ok(db.execute("INSERT OR REPLACE INTO proposals VALUES (?, ?, ?, ?, ?)", row).map(drop)?)
 }
 
-pub fn of_project(db: &Connection, project: i64) -> Result<Vec<Proposal>> {
-    let mut query = db.prepare_cached("SELECT proposal FROM proposals WHERE project = ?")?;
-    Ok(query.query_map([project], |row| row.get(0).map(|Json(proposal)| proposal))?.collect::<Result<_, _>>()?)
+/// The effects of the project's proposals: all, or those that would land this draft.
+pub fn effects_in(db: &Connection, project: i64, draft: Option<i64>) -> Result<Vec<Effect>> {
+    let mut query =
+        db.prepare_cached("SELECT owner, effect FROM proposals WHERE project = ?1 AND (?2 IS NULL OR draft = ?2)")?;
+    let effects = query.query_map((project, draft), |row| Ok(Effect { owner: row.get(0)?, id: row.get(1)? }))?;
+    Ok(effects.collect::<Result<_, _>>()?)
 }
 
 /// The drafts from which a landing waits.
 pub fn drafts_in_question(db: &Connection, project: i64) -> Result<Vec<i64>> {
-    Ok(of_project(db, project)?.iter().filter_map(Proposal::draft).collect())
+    let mut query = db.prepare_cached("SELECT draft FROM proposals WHERE project = ? AND draft NOT NULL")?;
+    Ok(query.query_map([project], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// Those that people asked for, which the broker takes up again when it starts.
@@ -147,7 +152,12 @@ impl Sandbox {
     pub async fn pursue(self: &Arc<Self>, wish: &Wish, cleared: Option<&Clearance>) -> Result<Landing> {
         let locked = self.lock(&wish.place.owner, &wish.place.project).await?;
         let (effect, digest) = (wish.effect.clone(), ledger::digest(wish));
-        let stored = self.store.run(move |db| Ok((ledger::start(db, &effect, digest)?, find(db, &effect)?)));
+        let place = wish.place.clone();
+        let stored = self.store.run(move |db| {
+            let entry = ledger::start(db, &effect, digest)?;
+            ledger::assign(db, &effect, &place.owner, &place.project)?;
+            Ok((entry, find(db, &effect)?))
+        });
         let proposal = match stored.await? {
             (Entry::Done(outcome), _) => return outcome,
             (Entry::New | Entry::Started, proposal) => proposal,
@@ -155,7 +165,10 @@ impl Sandbox {
         match self.advance(&locked, wish, proposal, cleared).await {
             open @ (Ok(Landing::Proposed { .. } | Landing::AwaitingApproval { .. })
             | Err(Failure { kind: Kind::Unavailable, .. })) => open,
-            outcome => self.conclude(wish.effect.clone(), outcome.or_else(|why| refused(why, Some(&wish.what)))).await,
+            outcome => {
+                self.prune_if_grown(&locked);
+                self.conclude(wish.effect.clone(), outcome.or_else(|why| refused(why, Some(&wish.what)))).await
+            }
         }
     }
 
@@ -205,15 +218,14 @@ impl Sandbox {
                 // Whatever its state, only the approval broker's own answer to this lets anything be done.
                 _ => {
                     self.approval.call::<()>(&Request::Redeem { effect, digest }).await?;
-                    let (project, follows) = (locked.project.id, locked.project.checkout.follows);
+                    let project = locked.project.clone();
                     if let Action::Publish(_) = proposal.action {
-                        proposal =
-                            self.store.run(move |db| proposal.begin(db, project, follows).map(|()| proposal)).await?;
+                        proposal = self.store.run(move |db| proposal.begin(db, &project).map(|()| proposal)).await?;
                         continue;
                     }
                     let performed = self.store.run(move |db| {
                         ledger::must_be_open(db, &proposal.wish.effect)?;
-                        let outcome = Ok(proposal.perform(db, project)?);
+                        let outcome = Ok(proposal.perform(db, &project)?);
                         close(db, &proposal.wish.effect, &outcome).and(outcome)
                     });
                     return performed.await;
@@ -303,16 +315,17 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Ends the project's proposals of which `which` holds.
+    /// Ends the proposals of which `which` holds: the project's, or those that would land this draft.
     pub async fn give_up(
         self: &Arc<Self>,
         locked: &Locked,
         why: &str,
+        draft: Option<i64>,
         which: impl Fn(&Proposal) -> bool,
     ) -> Result<()> {
         let project = locked.project.id;
-        for proposal in self.store.run(move |db| of_project(db, project)).await? {
-            if which(&proposal) {
+        for effect in self.store.run(move |db| effects_in(db, project, draft)).await? {
+            if let Some(proposal) = self.store.run(move |db| find(db, &effect)).await?.filter(&which) {
                 let _ = self
                     .conclude(proposal.wish.effect, refused(Kind::Conflict.because(why), Some(&proposal.wish.what)))
                     .await;

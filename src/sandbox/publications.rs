@@ -2,7 +2,7 @@
 //!
 //! In a project that follows its remote nothing lands: the change goes to its branch, and comes back when it is merged.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Sandbox,
@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     bus::{
-        approval::{self, Action, Check, Commit, Effect, Publication},
+        approval::{self, Action, Check, Commit, Effect, FileChange, FileKind, Publication},
         download,
         forge::{self, Account, Branches, Change, Deed, Remote, Verb},
-        sandbox::{Identity, Landing, Published},
+        sandbox::{Checkout, Identity, Landing, Published},
         work::Plan,
     },
     failure::{Failure, Kind, Result},
@@ -58,6 +58,28 @@ fn new_branch(plan: &Plan) -> String {
     let words: Vec<_> =
         subject.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(6).collect();
     format!("sim-one/{}", if words.is_empty() { "change".into() } else { words.join("-") })
+}
+
+/// How the person's own Git would change the files of this commit as it records them, if it might. A push cannot.
+fn conversion(checkout: &Checkout, attributes: &BTreeSet<String>, commit: Option<&Commit>) -> Option<&'static str> {
+    let sets_any = |names: &[&str]| names.iter().any(|name| attributes.contains(*name));
+    let added = commit.into_iter().flat_map(|commit| commit.diff.split('\n')).filter(|line| line.starts_with('+'));
+    let mut files = commit.into_iter().flat_map(|commit| &commit.files);
+    let changes_mode =
+        |file: &FileChange| file.after.is_some_and(|after| after != file.before.unwrap_or(FileKind::Plain));
+    if sets_any(&["filter", "working-tree-encoding"]) {
+        Some("filters its files, as LFS and git-crypt do")
+    } else if (checkout.converts_line_ends || sets_any(&["text", "eol", "crlf"]))
+        && added.clone().any(|line| line.ends_with('\r'))
+    {
+        Some("changes the line ends of its files")
+    } else if sets_any(&["ident"]) && added.clone().any(|line| line.contains("$Id:")) {
+        Some("changes `$Id$` in its files")
+    } else if checkout.ignores_modes && files.any(changes_mode) {
+        Some("does not record the modes that its files have")
+    } else {
+        None
+    }
 }
 
 /// Code writes this part of a pull request.
@@ -233,12 +255,15 @@ impl Sandbox {
             }
             (self.commit_on(&push, &branch, from.is_none(), &parents, &files).await?, parents.swap_remove(0))
         } else {
-            if vault.has_filters(&files).await? {
-                return Err(Kind::Invalid.because(
-                    "the repository filters its files, as LFS and git-crypt do, so only your own Git can push them; ask for a commit",
-                ));
+            let built = self
+                .build_commit(locked, &wish.session, &plan.message, Some(&branch), publication.landing.as_ref())
+                .await?;
+            if let Some(how) = conversion(checkout, &vault.attributes(&files).await?, built.0.as_ref()) {
+                return Err(Kind::Invalid.because(format_args!(
+                    "the repository {how}, so only your own Git can push them; ask for a commit"
+                )));
             }
-            self.build_commit(locked, &wish.session, &plan.message, Some(&branch), publication.landing.as_ref()).await?
+            built
         };
         let tip = commit.as_ref().map_or(&parent, |commit| &commit.commit).clone();
         if let Some(from) = &from
@@ -295,7 +320,7 @@ impl Sandbox {
         let (Push { locked, vault, wish, plan, .. }, parent) = (push, parents[0].clone());
         let before = if let [ours, theirs] = parents { vault.merge(ours, theirs).await?.tree } else { parent.clone() };
         let (tree, person) = (vault.tree(files).await?, &wish.place.person);
-        let (files, diff) = vault.show(&before, &tree).await?;
+        let (files, diff) = vault.show(&before, &tree, &[]).await?;
         if files.is_empty() {
             return Ok(None);
         }

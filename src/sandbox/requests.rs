@@ -7,7 +7,7 @@ use super::{
     capabilities::requests::Rights,
     command::{Input, Job},
     drafts::{Place, Which},
-    extraction,
+    extraction, folder,
     proposals::Wish,
     sharing, toolchains,
     work::Worker,
@@ -129,16 +129,21 @@ async fn manage(
     match action {
         Manage::Add(new) => writer.end(sandbox.add(owner, *new, reader).await).await.and(Err(unread())),
         Manage::Sync(sync) => writer.end(sandbox.sync(&owner, *sync, reader).await).await.and(Err(unread())),
-        Manage::Unapplied { project } => {
-            let unapplied = sandbox.unapplied(&owner, &project, writer).await;
-            writer.end(unapplied).await
+        Manage::Folders => writer.end(sandbox.store.run(move |db| folder::folders(db, &owner)).await).await,
+        Manage::SetFolder { project, source, record } => {
+            writer.end(sandbox.set_folder(&owner, &project, source, record).await).await
+        }
+        Manage::Versions { project, change } => {
+            let files = sandbox.send_versions(&owner, &project, &change, writer).await;
+            writer.end(files).await
         }
         Manage::Pack { project, branch } => {
             let sent = sandbox.send_pack(&owner, &project, &branch, writer).await;
             writer.end(sent).await
         }
-        Manage::Applied { project, head, branches } => {
-            writer.end(sandbox.mark_applied(&owner, &project, head, branches).await).await
+        Manage::Applied { project, change } => writer.end(sandbox.mark_applied(&owner, &project, change).await).await,
+        Manage::Delivered { project, branch } => {
+            writer.end(sandbox.mark_delivered(&owner, &project, branch).await).await
         }
         Manage::HasCopy { toolchain } => {
             writer.end(toolchains::copy_dir(&sandbox.site, &owner, &toolchain).map(|dir| dir.exists())).await
@@ -146,8 +151,11 @@ async fn manage(
         Manage::Copy { toolchain } => {
             writer.end(sandbox.copy_toolchain(&owner, &toolchain, reader).await).await.and(Err(unread()))
         }
-        Manage::Share { project, person, is_shared } => {
-            writer.end(sandbox.share(&owner, &project, person.to_string(), is_shared).await).await
+        Manage::Share { project, person, is_shared: true } => {
+            writer.end(sandbox.share(&owner, &project, person.to_string()).await).await
+        }
+        Manage::Share { project, person, is_shared: false } => {
+            writer.end(sandbox.unshare(&owner, &project, person.to_string()).await).await
         }
         Manage::Files { project } => writer.end(sandbox.files_of(&owner, &project).await).await,
         Manage::List => writer.end(sandbox.list(owner).await).await,

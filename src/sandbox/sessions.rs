@@ -71,6 +71,7 @@ impl Sandbox {
                     self.make_draft(
                         locked,
                         name.ok_or_else(|| Kind::Failed.because("no name is left"))?,
+                        &person,
                         Some(NOBODY.into()),
                     )
                     .await?
@@ -92,7 +93,10 @@ impl Sandbox {
         let id = draft.id;
         let vacated = self.store.run(move |db| {
             left.map(|shelf| db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?, ?, ?)", shelf)).transpose()?;
-            Ok(db.execute("UPDATE drafts SET session = ?, person = ? WHERE id = ?", (NOBODY, person, id))?)
+            Ok(db.execute(
+                "UPDATE drafts SET session = ?, person = ?, prepared = '' WHERE id = ?",
+                (NOBODY, person, id),
+            )?)
         });
         vacated.await?;
         let (base, files) = match shelved {
@@ -116,7 +120,7 @@ impl Sandbox {
                 "UPDATE drafts SET session = ?, base = ?, claimed_at = ? WHERE id = ?",
                 (&session, &base, Millis::now(), id),
             )?;
-            Ok(Draft { session: Some(session), base, ..draft })
+            Ok(Draft { session: Some(session), base, prepared: String::new(), ..draft })
         });
         claimed.await
     }

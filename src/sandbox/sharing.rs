@@ -18,8 +18,10 @@ pub fn members(db: &Connection, project: i64) -> Result<Vec<String>> {
 }
 
 pub fn shared_with(db: &Connection, person: &str) -> Result<Vec<Project>> {
-    let mut query = db
-        .prepare_cached("SELECT projects.* FROM shares JOIN projects ON id = project WHERE person = ? ORDER BY slug")?;
+    let mut query = db.prepare_cached(&format!(
+        "SELECT {} FROM shares JOIN projects ON id = project WHERE person = ? ORDER BY slug",
+        projects::COLUMNS
+    ))?;
     Ok(query.query_map([person], projects::from_row)?.collect::<Result<_, _>>()?)
 }
 
@@ -45,23 +47,60 @@ pub fn named_projects(db: &Connection, person: &str) -> Result<Vec<NamedProject>
     Ok(named)
 }
 
+/// Its owner, and the members for whom its slug names it and no project of their own.
+pub fn people_who_mean(db: &Connection, project: &Project) -> Result<Vec<String>> {
+    let mut people = vec![project.owner.clone()];
+    for member in members(db, project.id)? {
+        if owner_of(db, member.clone(), &project.slug)? == project.owner {
+            people.push(member);
+        }
+    }
+    Ok(people)
+}
+
 impl Sandbox {
-    pub async fn share(&self, owner: &str, slug: &Name, person: String, is_shared: bool) -> Result<Vec<String>> {
-        let (project, owner, slug) = (self.lock(owner, slug).await?.project.id, owner.to_owned(), slug.clone());
-        let changed = self.store.run(move |db| {
-            if db.execute("DELETE FROM shares WHERE project = ? AND person = ?", (project, &person))? == 0 && !is_shared
-            {
-                return Err(Kind::NotFound.because(format_args!("`{slug}` is not shared with {person}")));
+    /// Gives the people that it is then shared with.
+    pub async fn share(&self, owner: &str, slug: &Name, person: String) -> Result<Vec<String>> {
+        let locked = self.lock(owner, slug).await?;
+        let project = locked.project.clone();
+        // Or else their words, or their grants, could reach a project that they do not mean.
+        let is_shared = move |db: &Connection, person: &str| {
+            let named = named_projects(db, person)?.into_iter().find(|named| named.slug == project.slug);
+            match named {
+                None if person != project.owner => Ok(false),
+                Some(named) if named.id == project.public_id && person != project.owner => Ok(true),
+                _ => Err(Kind::Conflict.because(format_args!("{person} has a project `{}` already", project.slug))),
             }
-            if is_shared {
-                // Or else their words, or their grants, could reach a project that they do not mean.
-                if person == owner || projects::find(db, &owner_of(db, person.clone(), &slug)?, &slug)?.is_some() {
-                    return Err(Kind::Conflict.because(format_args!("{person} has a project `{slug}` already")));
-                }
+        };
+        let first_look = (is_shared.clone(), person.clone());
+        if !self.store.run(move |db| first_look.0(db, &first_look.1)).await? {
+            self.revoke_grants(&person, slug).await?;
+        }
+        let project = locked.project.id;
+        let shared = self.store.run(move |db| {
+            if !is_shared(db, &person)? {
                 db.execute("INSERT INTO shares VALUES (?, ?)", (project, &person))?;
             }
             members(db, project)
         });
-        changed.await
+        shared.await
+    }
+
+    /// Gives the people that it is still shared with.
+    pub async fn unshare(&self, owner: &str, slug: &Name, person: String) -> Result<Vec<String>> {
+        let locked = self.lock(owner, slug).await?;
+        let project = locked.project.clone();
+        let people = self.store.run(move |db| Ok((members(db, project.id)?, people_who_mean(db, &project)?)));
+        let (mut members, people_who_mean) = people.await?;
+        if !members.contains(&person) {
+            return Err(Kind::NotFound.because(format_args!("`{slug}` is not shared with {person}")));
+        }
+        if people_who_mean.contains(&person) {
+            self.forget_project(&person, slug).await?;
+        }
+        members.retain(|member| *member != person);
+        let row = (locked.project.id, person);
+        self.store.run(|db| Ok(db.execute("DELETE FROM shares WHERE project = ? AND person = ?", row)?)).await?;
+        Ok(members)
     }
 }

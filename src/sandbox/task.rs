@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Weak},
 };
 
@@ -42,15 +42,15 @@ pub struct Task {
     pub downloads: Arc<Downloads>,
     /// Why it may delete but not write.
     pub full: Option<String>,
-    /// The base that its draft is set up for.
+    /// The commit of its view that its draft is set up for.
     prepared: tokio::sync::Mutex<String>,
 }
 
 /// What is kept of one draft from task to task.
 #[derive(Default)]
 struct Slot {
-    /// Of its project.
-    owner: String,
+    /// Who runs its task.
+    person: String,
     task: Weak<Task>,
     /// Outlives the task until its last process is gone.
     cell: Weak<Cell>,
@@ -59,6 +59,14 @@ struct Slot {
     tree: Option<String>,
     /// Cancelled when the checks that have it to themselves are over.
     exclusion: Option<CancellationToken>,
+}
+
+/// What a task works in: a draft itself, or the area in which its checks run.
+pub struct WorkDirs {
+    pub files: PathBuf,
+    pub home: PathBuf,
+    /// The name of the vault's index of those files.
+    pub index: String,
 }
 
 /// Keeps a session's task alive between its commands.
@@ -81,10 +89,11 @@ impl Tasks {
         self.slot(draft, |slot| slot.task.upgrade()).filter(|task| task.cell.is_running())
     }
 
-    /// Those that run: all, or in one person's projects.
-    pub fn count(&self, owner: Option<&str>) -> usize {
+    /// Those that run: all, or one person's.
+    pub fn count(&self, person: Option<&str>) -> usize {
         let slots = self.slots.lock();
-        let cells = slots.values().filter(|slot| owner.is_none_or(|owner| slot.owner == owner)).map(|slot| &slot.cell);
+        let cells =
+            slots.values().filter(|slot| person.is_none_or(|person| slot.person == person)).map(|slot| &slot.cell);
         cells.filter_map(Weak::upgrade).filter(|cell| cell.is_running()).count()
     }
 
@@ -113,7 +122,7 @@ impl Tasks {
         self.slot(draft, |slot| slot.tree.clone())
     }
 
-    /// The only way to start a process in a task.
+    /// Starts a command in a task.
     pub async fn spawn(&self, task: &Task, arguments: Vec<String>, only_reads: bool) -> Result<Process> {
         if !only_reads {
             self.take_tree(task.draft);
@@ -150,6 +159,20 @@ impl Tasks {
 }
 
 impl Task {
+    pub fn is_on_a_draft(&self) -> bool {
+        self.draft != NO_DRAFT
+    }
+
+    /// Sets up what commands expect of their files. All of it is a convenience, so a task in which it fails is usable.
+    pub async fn run_preparation(&self, commit: &str, with_new_repository: bool) -> Result<()> {
+        let repository = if with_new_repository { "new" } else { "kept" };
+        let script = ["sh", "-c", include_str!("prepare.sh"), "prepare", commit, repository];
+        let mut process = self.cell.spawn(script.map(Into::into).into()).await?;
+        let ended = async { while !matches!(process.next().await, Event::Ended(_)) {} };
+        let _ = tokio::time::timeout(PREPARE_TIMEOUT, ended).await;
+        Ok(())
+    }
+
     /// Lets go of the task. If nobody else holds it, returns once nothing of it is left running.
     pub async fn release(self: Arc<Self>) {
         if let Some(task) = Arc::into_inner(self) {
@@ -166,42 +189,57 @@ impl Drop for Task {
 }
 
 impl Sandbox {
-    /// Joins the draft's task, or starts one.
-    pub async fn hold(self: &Arc<Self>, place: &Place) -> Result<(Arc<Task>, Draft)> {
+    /// Joins the draft's task, or starts one. Also gives the commit that stands for the draft's base in its view.
+    pub async fn hold(self: &Arc<Self>, place: &Place) -> Result<(Arc<Task>, Draft, String)> {
         let (locked, mut draft) = self.open_draft(place).await?;
-        let task = match self.tasks.find(draft.id) {
+        let running = self.tasks.find(draft.id);
+        // A coding task catches up only between its stages, so that no file changes under the model.
+        if running.is_none() && draft.session.is_none() {
+            self.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
+        }
+        let commit = self.update_view(&locked, &draft).await?;
+        let task = match running {
             Some(task) => task,
             None => {
-                // A coding task catches up only between its stages, so that no file changes under the model.
-                if draft.session.is_none() {
-                    self.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
-                }
-                self.start_task(&locked, &draft).await?
+                let dirs = WorkDirs {
+                    files: locked.files_dir(&draft.name),
+                    home: locked.home_dir(&draft.name),
+                    index: vault::index_name(&draft.name),
+                };
+                self.start_task(&locked, &draft, &place.person, dirs).await?
             }
         };
         if let Some(lease) = draft.session.as_ref().and_then(|session| self.tasks.leased(locked.project.id, session)) {
             *lease.lock() = Some(task.clone());
         }
-        Ok((task, draft))
+        Ok((task, draft, commit))
     }
 
-    pub async fn start_task(self: &Arc<Self>, locked: &Locked, draft: &Draft) -> Result<Arc<Task>> {
+    /// The draft's view must be up to date.
+    pub async fn start_task(
+        self: &Arc<Self>,
+        locked: &Locked,
+        draft: &Draft,
+        person: &str,
+        WorkDirs { files, home, index }: WorkDirs,
+    ) -> Result<Arc<Task>> {
         self.tasks.stop(draft.id).await;
-        for (owner, limit) in [(Some(&*locked.project.owner), MAX_TASKS_EACH), (None, MAX_TASKS)] {
-            if self.tasks.count(owner) >= limit {
+        for (person, limit) in [(Some(person), MAX_TASKS_EACH), (None, MAX_TASKS)] {
+            if self.tasks.count(person) >= limit {
                 return Err(Kind::Busy.because(format_args!("{limit} tasks are running; wait for one to end")));
             }
         }
-        self.tasks.slot(draft.id, |slot| slot.owner = locked.project.owner.clone());
-        let (project, home) = (&locked.project, locked.home_dir(&draft.name));
+        self.tasks.slot(draft.id, |slot| slot.person = person.into());
+        let project = &locked.project;
         disk::create_dir(&home)?;
+        locked.show_index(&draft.name, &index)?;
         // The same for every draft of the project, as build caches hold paths.
         let directory = Path::new("/workspace").join(projects::relative_path(&project.slug, project.repository));
         let mut mounts = toolchains::mounts(&self.site, &project.owner, &project.settings)?;
         mounts.extend([
-            Mount::Writable(locked.files_dir(&draft.name), directory.clone()),
+            Mount::Writable(files, directory.clone()),
             Mount::Writable(home, HOME.into()),
-            Mount::ReadOnly(locked.git_dir(), "/sim-one/git".into()),
+            Mount::ReadOnly(locked.view_dir(&draft.name), "/sim-one/git".into()),
         ]);
         let setup = Setup { directory, ..self.setup_for(&project.settings) };
 
@@ -252,18 +290,16 @@ impl Sandbox {
         Ok(Arc::new(Task { draft, downloads, cell, full, prepared: prepared.to_owned().into() }))
     }
 
-    /// Sets up what commands expect of a draft. All of it is a convenience, so one in which it fails is still usable.
-    pub async fn prepare(&self, task: &Task, draft: &Draft) -> Result<()> {
+    /// Runs `prepare.sh` unless the draft is set up for this commit of its view.
+    pub async fn prepare(&self, task: &Task, draft: &Draft, commit: &str) -> Result<()> {
         let mut prepared = task.prepared.lock().await;
-        if *prepared == draft.base || task.full.is_some() {
+        if *prepared == commit || task.full.is_some() {
             return Ok(());
         }
-        let script = ["sh", "-c", include_str!("prepare.sh"), "prepare", &draft.base, &vault::index_name(&draft.name)];
-        let mut process = self.tasks.spawn(task, script.map(Into::into).into(), false).await?;
-        let ended = async { while !matches!(process.next().await, Event::Ended(_)) {} };
-        let _ = tokio::time::timeout(PREPARE_TIMEOUT, ended).await;
-        prepared.clone_from(&draft.base);
-        let row = (draft.base.clone(), draft.id);
+        self.tasks.take_tree(draft.id);
+        task.run_preparation(commit, draft.session.is_some()).await?;
+        *prepared = commit.into();
+        let row = (commit.to_owned(), draft.id);
         self.store.run(move |db| Ok(db.execute("UPDATE drafts SET prepared = ? WHERE id = ?", row).map(drop)?)).await
     }
 }

@@ -5,6 +5,7 @@ use std::{io, sync::Arc};
 use super::{
     Sandbox,
     cell::PROGRAM,
+    checks,
     command::{Input, Job},
     drafts::{OnConflict, Place, Which},
     projects,
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     bus::{
-        approval::Effect,
+        approval::{Effect, unshown_warning},
         channel::Channel,
         project::ProjectId,
         sandbox::{Exit, Update},
@@ -93,8 +94,8 @@ impl<'a> Worker<'a> {
             Work::TakeUp { branch, only_looks } => {
                 channel.writer.end(sandbox.take_up(place, session, branch, only_looks).await).await
             }
-            Work::Check { commands, before_the_change } => {
-                let evidence = sandbox.check(place, session, commands, before_the_change, channel).await;
+            Work::Check(request) => {
+                let evidence = sandbox.check(place, session, request, channel).await;
                 channel.writer.end(evidence).await
             }
             Work::HandOff { .. } if place.owner != place.person => {
@@ -141,16 +142,22 @@ impl<'a> Worker<'a> {
             let _ = channel.writer.update(&Update::Notice(format!("the project may be out of date: {failure}"))).await;
         }
         let (locked, mut draft) = self.sandbox.open_draft(&self.place).await?;
+        self.sandbox.note_position(&locked, &self.session).await?;
         self.sandbox.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
         let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
         let project = locked.into_project();
-        let (changes, overview) =
-            tokio::join!(vault.changes(&draft.base, &tree), self.files(None, &Files::Overview, channel));
+        let (changes, names, overview) = tokio::join!(
+            vault.changes(&draft.base, &tree),
+            vault.top_names(&tree),
+            self.files(None, &Files::Overview, channel)
+        );
         Ok(Briefing {
             path: projects::relative_path(&project.slug, project.repository),
             overview: serde_json::from_str(&overview?).map_err(|error| Kind::Failed.because(error))?,
             checks: project.settings.checks,
-            withheld: project.checkout.withheld,
+            usual_setup: if project.settings.setup.is_empty() { checks::usual_setup(&names?) } else { Vec::new() },
+            setup: project.settings.setup,
+            withheld: if self.place.person == self.place.owner { project.checkout.withheld } else { Vec::new() },
             // A draft that has grown too large to list is for the task to put right.
             unlanded: changes.unwrap_or_default().into_iter().map(|file| file.path).collect(),
         })
@@ -162,7 +169,7 @@ impl<'a> Worker<'a> {
         let only_reads =
             matches!(request, Files::Overview | Files::List(_) | Files::Read(_) | Files::Search(_) | Files::Symbols(_));
         let job = Job { seconds: Some(FILE_TOOL_SECONDS), only_reads, ..job };
-        let (task, _) = self.sandbox.hold(&self.place).await?;
+        let (task, ..) = self.sandbox.hold(&self.place).await?;
         let ran = if effect.is_some() {
             self.sandbox.run_once(&task, &job, channel).await
         } else {
@@ -180,22 +187,25 @@ impl<'a> Worker<'a> {
     async fn git(&self, GitQuery { show, path }: &GitQuery) -> Result<String> {
         let (locked, draft) = self.sandbox.open_draft(&self.place).await?;
         let paths = Vec::from_iter(Some(path.trim_start_matches("./")).filter(|path| !["", "."].contains(path)));
-        let answer = if matches!(show, GitView::Log | GitView::Landed) {
-            let (vault, tip) =
-                (locked.vault(&self.sandbox.site).await?, locked.project.checkout.head.as_ref().unwrap_or(&draft.base));
-            match show {
-                GitView::Log => vault.log(tip, &paths).await?,
-                _ => {
-                    vault
-                        .diff(tip, &self.sandbox.to_commit(&locked, &vault, &self.session, tip, None).await?, &paths)
-                        .await?
-                }
+        let tip = locked.project.checkout.head.as_ref().unwrap_or(&draft.base);
+        let with_warning = |(files, diff): (Vec<_>, String)| match unshown_warning(&files) {
+            Some(warning) => format!("{warning}\n{diff}"),
+            None => diff,
+        };
+        let answer = match show {
+            GitView::Log => locked.vault(&self.sandbox.site).await?.log(tip, &paths).await?,
+            GitView::Landed => {
+                let vault = locked.vault(&self.sandbox.site).await?;
+                let tree = self.sandbox.to_commit(&locked, &vault, &self.session, tip, None).await?;
+                with_warning(vault.show(tip, &tree, &paths).await?)
             }
-        } else {
-            let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
-            match show {
-                GitView::Diff => vault.diff(&draft.base, &tree, &paths).await?,
-                _ => vault.status(&draft.base, &tree, &paths).await?,
+            GitView::Diff => {
+                let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
+                with_warning(vault.show(&draft.base, &tree, &paths).await?)
+            }
+            GitView::Status => {
+                let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
+                vault.status(&draft.base, &tree, &paths).await?
             }
         };
         Ok(if answer.is_empty() { "Nothing.".into() } else { text::ends(&answer, MAX_GIT_BYTES) })

@@ -1,17 +1,17 @@
 //! Puts approved commits into the person's own repository, as `git commit FILES` would, and with no hook.
 
 use std::{
-    ffi::OsStr,
+    collections::HashSet,
     io::Write,
-    os::unix::ffi::OsStrExt,
+    os::unix::fs::MetadataExt,
     path::Path,
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::git;
-use crate::{bus::sandbox::Branch, cli::output::remark, text};
+use super::{git, listing};
+use crate::{bus::folder::Branch, cli::output::remark, text};
 
 fn fed(mut git: Command, input: &[u8]) -> Result<String> {
     let mut file = tempfile::tempfile()?;
@@ -37,39 +37,117 @@ pub fn branch(top: &Path, branch: &Branch, pack: &[u8]) -> Result<bool> {
     Ok(delivered.is_ok())
 }
 
-/// The vault has files as they are in the folder. A repository may keep them otherwise: with other line ends, in LFS,
-/// encrypted. So each commit is made anew, which changes nothing where it does not. Also gives the files' index entries.
-fn convert(top: &Path, Branch { base, tip, .. }: &Branch) -> Result<(String, Vec<u8>)> {
-    let scratch = tempfile::tempdir()?;
-    let run = |arguments: &[&str]| git::output(git::command(top, arguments));
-    let apart = |arguments: &[&str]| {
-        let mut git = git::command(top, arguments);
-        git.env("GIT_INDEX_FILE", scratch.path().join("index"));
-        git
-    };
-    git::output(apart(&["read-tree", base]))?;
-    let (mut parent, mut entries) = (base.clone(), Vec::new());
-    for commit in String::from_utf8(run(&["rev-list", "--reverse", &format!("{base}..{tip}")])?)?.lines() {
-        let listed = run(&["diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", commit])?;
-        for entry in listed.split(|&byte| byte == 0).collect::<Vec<_>>().chunks_exact(2) {
-            let [_, mode, _, blob, _] = str::from_utf8(entry[0])?.split(' ').collect::<Vec<_>>()[..] else {
-                bail!("Git's list is not as expected")
-            };
-            let mut blob = blob.to_owned();
-            if mode.starts_with("100") {
-                let mut store = git::command(top, ["hash-object", "-w", "--stdin", "--path"]);
-                store.arg(OsStr::from_bytes(entry[1]));
-                blob = fed(store, &run(&["cat-file", "blob", &blob])?)?;
+/// One file of a commit, as the vault has it.
+struct Entry<'a> {
+    /// In the parent, as the vault sees that.
+    old_mode: &'a str,
+    mode: &'a str,
+    blob: &'a str,
+    path: &'a [u8],
+}
+
+/// The entries in the output of `git diff-tree -r -z`.
+fn entries(listed: &[u8]) -> Result<Vec<Entry<'_>>> {
+    let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
+    let entries = fields.chunks_exact(2).map(|entry| {
+        let [old_mode, mode, _, blob, _] = str::from_utf8(&entry[0][1..])?.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("Git's list is not as expected")
+        };
+        Ok(Entry { old_mode, mode, blob, path: entry[1] })
+    });
+    entries.collect()
+}
+
+impl Entry<'_> {
+    /// As `git update-index -z --index-info` reads it.
+    fn index_info(&self) -> Vec<u8> {
+        [format!("{} {}\t", self.mode, self.blob).as_bytes(), self.path, b"\0"].concat()
+    }
+
+    /// Whether the folder has this regular file just as it was approved.
+    fn is_in_folder(&self, top: &Path, content: &[u8], records_modes: bool) -> bool {
+        let file = top.join(listing::path(self.path));
+        let is_executable = self.mode == "100755";
+        let has_its_mode = |found: &std::fs::Metadata| !records_modes || (found.mode() & 0o100 != 0) == is_executable;
+        file.symlink_metadata().is_ok_and(|found| found.is_file() && has_its_mode(&found))
+            && file.canonicalize().is_ok_and(|real| real == file)
+            && std::fs::read(file).is_ok_and(|found| found == content)
+    }
+}
+
+/// An index beside the person's own, in which commits are put together.
+struct ScratchIndex<'a> {
+    top: &'a Path,
+    dir: tempfile::TempDir,
+}
+
+impl ScratchIndex<'_> {
+    fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
+        let mut git = git::command(self.top, arguments);
+        git.env("GIT_INDEX_FILE", self.dir.path().join("index")).env("GIT_LITERAL_PATHSPECS", "1");
+        fed(git, input)
+    }
+
+    /// Records these files as the person's repository would.
+    fn add(&self, entries: &[Entry]) -> Result<()> {
+        let records_modes =
+            git::line(self.top, &["config", "--type=bool", "core.fileMode"]).as_deref() != Some("false");
+        let mut in_folder = Vec::new();
+        let mut others = Vec::new();
+        for entry in entries {
+            if !entry.mode.starts_with("100") {
+                others.extend(entry.index_info());
+                continue;
             }
-            entries.extend([format!("{mode} {blob}\t").as_bytes(), entry[1], b"\0"].concat());
+            let content = git::output(git::command(self.top, ["cat-file", "blob", entry.blob]))?;
+            if entry.is_in_folder(self.top, &content, records_modes) {
+                in_folder.extend([entry.path, b"\0"].concat());
+                continue;
+            }
+            // The person has edited it since they approved the commit, or is on another branch.
+            let mut store = git::command(self.top, ["hash-object", "-w", "--stdin", "--path"]);
+            store.arg(listing::path(entry.path));
+            let old_mode = if entry.old_mode == "100755" { entry.old_mode } else { "100644" };
+            let mode = if records_modes { entry.mode } else { old_mode };
+            others.extend(Entry { mode, blob: &fed(store, &content)?, ..*entry }.index_info());
         }
-        fed(apart(&["update-index", "-z", "--index-info"]), &entries)?;
-        let (tree, object) = (fed(apart(&["write-tree"]), b"")?, run(&["cat-file", "commit", commit])?);
+        self.git(&["update-index", "-z", "--index-info"], &others)?;
+        if !in_folder.is_empty() {
+            self.git(&["add", "--force", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"], &in_folder)?;
+        }
+        Ok(())
+    }
+}
+
+/// The vault has files as they are in the folder. A repository may record them otherwise: with other line ends or
+/// modes, in LFS, encrypted, or not at all. So the person's own Git makes each commit anew, which changes nothing where
+/// it does not. Also gives the files' index entries.
+fn convert(top: &Path, Branch { base, tip, .. }: &Branch) -> Result<(String, Vec<u8>)> {
+    let run = |arguments: &[&str]| git::output(git::command(top, arguments));
+    let changes = |from: &str, to: &str| run(&["diff-tree", "-r", "-z", "--no-renames", from, to]);
+    let tagged = run(&["ls-files", "-z", "-t"])?;
+    // `git update-index --skip-worktree` is how people keep their own edits of a tracked file out of commits.
+    let skipped: HashSet<_> = tagged.split(|&byte| byte == 0).filter_map(|line| line.strip_prefix(b"S ")).collect();
+    let index = ScratchIndex { top, dir: tempfile::tempdir()? };
+    index.git(&["read-tree", base], b"")?;
+    let mut tree = index.git(&["write-tree"], b"")?;
+    let mut parent = base.clone();
+    for commit in String::from_utf8(run(&["rev-list", "--reverse", &format!("{base}..{tip}")])?)?.lines() {
+        let listed = changes(&format!("{commit}^"), commit)?;
+        let mut entries = entries(&listed)?;
+        entries.retain(|entry| !skipped.contains(entry.path));
+        index.add(&entries)?;
+        if std::mem::replace(&mut tree, index.git(&["write-tree"], b"")?) == tree {
+            continue;
+        }
+        let object = run(&["cat-file", "commit", commit])?;
         let rest = object.splitn(3, |&byte| byte == b'\n').nth(2).context("the commit is damaged")?;
         let object = [format!("tree {tree}\nparent {parent}\n").as_bytes(), rest].concat();
         parent = fed(git::command(top, ["hash-object", "-w", "-t", "commit", "--stdin"]), &object)?;
     }
-    Ok((parent, entries))
+    ensure!(parent != *base, "your repository records none of its changes");
+    let index_info = entries(&changes(base, &parent)?)?.iter().flat_map(Entry::index_info).collect();
+    Ok((parent, index_info))
 }
 
 /// Each step can be done twice. Gives a remark on where the person now is.
@@ -94,9 +172,6 @@ fn move_branch(
             is_current || !folders.lines().any(|line| line.strip_prefix("branch ") == Some(&reference)),
             "it is checked out in another folder"
         );
-        let merging =
-            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD", "REVERT_HEAD"].into_iter().any(|name| at(name).is_some());
-        ensure!(!(merging && (is_current || switches)), "a merge or a rebase is under way");
         run(&["update-ref", "-m", "sim-one: commit", &reference, tip, if *is_new { "" } else { base }])?;
     }
     if !is_current && !switches {

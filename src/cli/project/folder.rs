@@ -1,25 +1,29 @@
-//! A person's own folder, and what sim-one remembers of it to send only what has changed.
+//! A person's own folder: finding its project, and keeping the two in step.
 
 use std::{
-    collections::BTreeSet,
-    fs::{self, File},
+    fs::File,
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sha2::{Digest, Sha256};
 
 use super::{
-    apply, deliver, git,
-    listing::{self, Files, Stamp},
+    apply, git, identity, listing, manage,
+    pending::{self, Overrides, Report},
     source::Source,
+    state::{self, Manifest, State},
+    withholding,
 };
 use crate::{
-    bus::sandbox::{Action, Manage, Project, Sync, Unapplied},
-    cli::{login, output::remark, sandbox},
+    bus::{
+        folder::{FolderIdentity, FolderRecord, Position, ProjectFolder},
+        project::ProjectId,
+        sandbox::{Action, Manage, Project, Sync},
+    },
+    cli::{output::remark, sandbox},
     failure::{Failure, Kind},
-    instance::{self, Instance},
+    instance::Instance,
     name::{Name, numbered},
     text,
 };
@@ -27,69 +31,104 @@ use crate::{
 /// How often the project may move on while the folder is being read.
 const MAX_ATTEMPTS: usize = 5;
 
-#[derive(Default, Serialize, Deserialize)]
-struct Notes {
-    session: Option<String>,
-    /// Ignored paths that are sent all the same.
-    included: BTreeSet<Vec<u8>>,
-    /// What was withheld last time.
-    withheld: BTreeSet<Vec<u8>>,
-}
-
-/// The folder's files as `commit` has them.
-#[derive(Default, Serialize, Deserialize)]
-struct Manifest {
-    commit: String,
-    files: Files,
-}
-
 pub struct Folder {
     instance: Instance,
-    top: PathBuf,
-    /// Where its notes and manifest are kept.
-    state: PathBuf,
-    notes: Notes,
+    /// It is held open, so that it is found again if it is renamed while a task runs.
+    handle: File,
+    /// None until it is known to be a project.
+    project: Option<ProjectId>,
+    /// What `--include` and `--exclude` name, until the broker has it.
+    to_include: Vec<Vec<u8>>,
+    to_exclude: Vec<Vec<u8>>,
+}
+
+async fn own_projects(instance: &Instance) -> Result<Vec<ProjectFolder>> {
+    manage(instance, Manage::Folders).await
+}
+
+/// The nearest folder, from this one up to `limit`, that is one of these projects.
+fn nearest<'a>(
+    projects: &'a [ProjectFolder],
+    from: &'a Path,
+    limit: Option<&Path>,
+) -> Option<(&'a Path, &'a ProjectFolder)> {
+    // So that Git is asked about few of the folders above.
+    let may_be_one = |dir: &&Path| {
+        let inode = dir.metadata().map_or(0, |metadata| metadata.ino());
+        let is_known = |identity: &FolderIdentity| {
+            identity.folder.number == inode || (!identity.prefix.is_empty() && dir.ends_with(&identity.prefix))
+        };
+        let mut projects = projects.iter();
+        Some(*dir) == limit
+            || projects
+                .any(|known| Path::new(&known.project.source) == *dir || known.record.identity.iter().any(is_known))
+    };
+    let dirs = from.ancestors().take_while(|dir| limit.is_none_or(|top| dir.starts_with(top)));
+    dirs.filter(may_be_one).find_map(|dir| {
+        let found = identity::of(dir).ok()?;
+        projects.iter().find(|known| identity::is_folder_of(known, dir, &found)).map(|known| (dir, known))
+    })
+}
+
+/// The top of the repository that `dir` is in, unless that is the person's home.
+fn repository_top(dir: &Path) -> Option<PathBuf> {
+    let is_home = |dir: &PathBuf| std::env::home_dir().is_some_and(|home| home.starts_with(dir));
+    git::Repository::around(dir).map(|repository| repository.top).filter(|top| !is_home(top))
 }
 
 impl Folder {
-    pub fn at(instance: &Instance, top: PathBuf) -> Result<Self> {
-        let key = Sha256::digest(
-            [instance.run_dir().as_os_str().as_encoded_bytes(), b"\0", top.as_os_str().as_encoded_bytes()].concat(),
-        );
-        let state = login::state_dir()?.join("folders").join(hex::encode(&key[..16]));
-        instance::create_private_dir(&state)?;
-        Ok(Self { instance: instance.clone(), notes: load(&state.join("notes")), top, state })
+    fn at(instance: &Instance, top: &Path, project: Option<ProjectId>) -> Result<Self> {
+        let handle = File::open(top).with_context(|| format!("cannot read {}", top.display()))?;
+        Ok(Self { instance: instance.clone(), handle, project, to_include: Vec::new(), to_exclude: Vec::new() })
     }
 
     /// The nearest folder that is a project already, or else the top of the repository, or else this one.
     pub async fn here(instance: &Instance) -> Result<Self> {
         let here = std::env::current_dir()?;
-        let is_home = |dir: &Path| std::env::home_dir().is_some_and(|home| home.starts_with(dir));
-        let repository = git::line(&here, &["rev-parse", "--show-toplevel"])
-            .map(PathBuf::from)
-            .filter(|top| !is_home(top) && git::prefix(&here).is_some());
-        let projects: Vec<Project> = super::manage(instance, Manage::List).await?;
-        let mut candidates =
-            here.ancestors().take_while(|dir| repository.as_ref().is_none_or(|top| dir.starts_with(top)));
-        let known = candidates
-            .find(|dir| projects.iter().any(|project| Path::new(&project.source) == *dir))
-            .map(Path::to_owned);
-        Self::at(instance, known.or(repository).unwrap_or(here))
+        let repository = repository_top(&here);
+        match nearest(&own_projects(instance).await?, &here, repository.as_deref()) {
+            Some((top, known)) => Self::at(instance, top, Some(known.project.id.clone())),
+            None => Self::at(instance, repository.as_ref().unwrap_or(&here), None),
+        }
+    }
+
+    /// A project's folder: the one that the person is in, or else the one where it was last seen.
+    pub async fn of(instance: &Instance, slug: &Name) -> Result<Self> {
+        let known = [own_project(instance, slug).await?];
+        let [ProjectFolder { project, .. }] = &known;
+        let source = Path::new(&project.source);
+        ensure!(source.is_absolute(), "`{slug}` came from {}, which is no folder; use `export`", source.display());
+        let here = std::env::current_dir().unwrap_or_default();
+        let found =
+            nearest(&known, source, Some(source)).or_else(|| nearest(&known, &here, repository_top(&here).as_deref()));
+        let (top, _) = found.with_context(|| {
+            format!(
+                "the folder of `{slug}` is no longer at {}. If it was renamed, run this in it; if it was copied or \
+                 restored, run `sim-one project attach {slug}` there first",
+                source.display()
+            )
+        })?;
+        Self::at(instance, top, Some(project.id.clone()))
+    }
+
+    /// Where it is now.
+    fn top(&self) -> Result<PathBuf> {
+        ensure!(self.handle.metadata()?.nlink() > 0, "the folder has been deleted");
+        Ok(std::fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))?)
     }
 
     /// For a person who is in a folder within it.
     pub fn whereabouts(&self) -> String {
-        let within = std::env::current_dir()
-            .ok()
-            .and_then(|here| Some(here.strip_prefix(&self.top).ok()?.display().to_string()));
-        within
-            .filter(|within| !within.is_empty())
-            .map(|within| format!("\n\n(I am in the project's folder {within}.)"))
-            .unwrap_or_default()
+        let within = || Some(std::env::current_dir().ok()?.strip_prefix(self.top().ok()?).ok()?.display().to_string());
+        let within = within().filter(|within| !within.is_empty());
+        within.map(|within| format!("\n\n(I am in the project's folder {within}.)")).unwrap_or_default()
     }
 
-    pub fn last_session(&self) -> Result<String> {
-        self.notes.session.clone().context("there is no earlier task in this folder to continue")
+    pub async fn last_session(&self) -> Result<String> {
+        let state = self.project.as_ref().map(State::of).transpose()?;
+        // A project of format 1 gets its state as it is looked up.
+        let _ = self.look_up(&self.top()?).await?;
+        state.and_then(|state| state.last_session()).context("there is no earlier task in this folder to continue")
     }
 
     pub fn new_session(&mut self, project: &Name) -> Result<String> {
@@ -100,174 +139,221 @@ impl Folder {
 
     /// By its id, once that is known, as its name can be changed.
     pub fn note_session(&mut self, session: &str) -> Result<()> {
-        if self.notes.session.replace(session.into()).is_none_or(|noted| noted != session) {
-            save(&self.state.join("notes"), &self.notes)?;
-        }
-        Ok(())
+        State::of(self.project.as_ref().context("the folder is no project")?)?.save_session(session)
     }
 
+    /// It takes effect as the folder is next sent.
     pub fn include(&mut self, include: &[PathBuf], exclude: &[PathBuf]) -> Result<()> {
+        let top = self.top()?;
         let inner = |path: &PathBuf| {
             let absolute = std::path::absolute(path)?;
             let (dir, name) = absolute.parent().zip(absolute.file_name()).context("it names no file")?;
-            let inner =
-                dir.canonicalize()?.strip_prefix(&self.top).ok().context("it is outside the project")?.join(name);
+            let inner = dir.canonicalize()?.strip_prefix(&top).ok().context("it is outside the project")?.join(name);
             ensure!(!inner.iter().any(|part| part.eq_ignore_ascii_case(".git")), "it is Git's own");
             anyhow::Ok(inner.into_os_string().into_encoded_bytes())
         };
         for path in include {
             let found = path.symlink_metadata().map_err(Into::into).and_then(|_| inner(path));
-            self.notes.included.insert(found.with_context(|| format!("cannot include {}", path.display()))?);
+            self.to_include.push(found.with_context(|| format!("cannot include {}", path.display()))?);
         }
         for path in exclude {
-            ensure!(
-                inner(path).is_ok_and(|inner| self.notes.included.remove(&inner)),
-                "{} was not included",
-                path.display()
-            );
-            remark(&format!(
-                "What was sent of {} stays in the project's history, which the model can read, until `sim-one project remove`.",
-                path.display()
-            ));
+            self.to_exclude.push(inner(path).with_context(|| format!("cannot exclude {}", path.display()))?);
         }
-        if include.is_empty() && exclude.is_empty() { Ok(()) } else { save(&self.state.join("notes"), &self.notes) }
+        Ok(())
     }
 
-    /// Keeps a second command in the same folder out.
-    fn lock(&self) -> Result<File> {
-        let file = File::create(self.state.join("lock"))?;
-        Ok(file.lock().map(|()| file)?)
+    /// The record with what the person has just included or excluded.
+    fn amended(&self, mut record: FolderRecord) -> Result<FolderRecord> {
+        record.included.extend(self.to_include.iter().cloned());
+        for path in &self.to_exclude {
+            ensure!(record.included.remove(path), "{} was not included", listing::path(path).display());
+            record.withheld.insert(path.clone());
+        }
+        Ok(record)
+    }
+
+    /// Its project, which then knows where the folder is. The inner error has the person's projects, if it is none.
+    async fn look_up(&self, top: &Path) -> Result<Result<ProjectFolder, Vec<ProjectFolder>>> {
+        let mut projects = own_projects(&self.instance).await?;
+        let found = identity::of(top)?;
+        let is_it = |known: &ProjectFolder| {
+            self.project.as_ref().is_none_or(|id| *id == known.project.id) && identity::is_folder_of(known, top, &found)
+        };
+        let Some(index) = projects.iter().position(is_it) else {
+            ensure!(self.project.is_none(), "{} is no longer the project that it was; start again", top.display());
+            return Ok(Err(projects));
+        };
+        Ok(Ok(move_to(&self.instance, projects.swap_remove(index), top, found).await?))
     }
 
     /// Makes the folder a project if it is none. Otherwise gives it what has landed, and the project what has changed.
     pub async fn bring_in_step(&mut self) -> Result<Name> {
-        let _lock = self.lock()?;
+        let _lock = state::lock(self.handle.metadata()?.ino())?;
+        let top = self.top()?;
+        apply::clear_staging(&top)?;
+        let mut may_apply = true;
         for _ in 0..MAX_ATTEMPTS {
-            let projects: Vec<Project> = super::manage(&self.instance, Manage::List).await?;
-            let Some(mut project) = projects.iter().find(|project| Path::new(&project.source) == self.top).cloned()
-            else {
-                return self.add(&projects).await;
+            let known = match self.look_up(&top).await? {
+                Ok(known) => known,
+                Err(others) => return self.add(&top, &others).await,
             };
-            if let Some((head, _)) = self.apply_locked(&project.slug).await? {
-                project.head = head;
+            self.project = Some(known.project.id.clone());
+            if std::mem::replace(&mut may_apply, false)
+                && pending::apply(&self.instance, &top, &known, &Overrides::default()).await?.has_applied
+            {
+                continue;
             }
-            match self.sync(&project).await {
+            match self.sync(&top, &known).await {
                 Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind == Kind::Conflict) => {
+                    may_apply = true;
                 }
-                synced => return synced.map(|()| project.slug),
+                synced => return synced.map(|()| known.project.slug),
             }
         }
         bail!("the project keeps changing; try again")
     }
 
-    fn read(&mut self) -> Result<Source> {
-        let mut source = Source::folder(self.top.clone(), &self.instance, &self.notes.included)?;
-        // A change to `.gitignore` may be the model's, so only the person ends the withholding of a file.
-        let is_included =
-            |path: &[u8]| self.notes.included.iter().any(|inner| listing::path(path).starts_with(listing::path(inner)));
-        let earlier = self.notes.withheld.difference(&source.withheld).filter(|path| !is_included(path));
-        let unignored: Vec<_> =
-            earlier.filter(|path| self.top.join(listing::path(path)).symlink_metadata().is_ok()).cloned().collect();
-        let count = source.files.len();
-        source.files.retain(|(file, _)| {
-            is_included(file) || !unignored.iter().any(|path| listing::path(file).starts_with(listing::path(path)))
-        });
-        let named = |paths: Vec<&Vec<u8>>| {
-            text::one_line(&paths.iter().map(|path| String::from_utf8_lossy(path)).collect::<Vec<_>>().join(", "), 400)
-        };
-        if source.files.len() < count {
+    async fn add(&mut self, top: &Path, others: &[ProjectFolder]) -> Result<Name> {
+        let record = self.amended(inherited(others, top))?;
+        let source = Source::folder(top.into(), &self.instance, &record.included)?;
+        let name = source.slug().map_or("project".into(), |slug| text::head(&slug, 60).to_owned());
+        let taken: Vec<Project> = manage(&self.instance, Manage::List).await?;
+        let free = numbered(&name).find(|slug| taken.iter().all(|project| *project.slug != **slug));
+        let (project, files) = create(&self.instance, source, free.unwrap_or(name).parse()?, record).await?;
+        remark(&super::describe_added(&project, files));
+        if let Some(former) = others.iter().find(|known| Path::new(&known.project.source) == top) {
             remark(&format!(
-                "Still withheld, though Git no longer ignores them: {}. `--include PATH` sends one.",
-                named(unignored.iter().collect())
+                "This is not the folder that `{0}` was made from, so it is a new project. If it is a copy that takes \
+                 its place, run `sim-one project remove {1}` and `sim-one project attach {0}`.",
+                former.project.slug, project.slug
             ));
         }
-        let withheld: BTreeSet<_> = source.withheld.iter().cloned().chain(unignored).collect();
-        if withheld != self.notes.withheld {
-            if !source.withheld.is_empty() {
-                remark(&format!(
-                    "Withheld, as Git ignores them: {}. `--include PATH` sends one.",
-                    named(source.withheld.iter().collect())
-                ));
-            }
-            self.notes.withheld = withheld;
-            save(&self.state.join("notes"), &self.notes)?;
-        }
-        Ok(source)
-    }
-
-    async fn add(&mut self, projects: &[Project]) -> Result<Name> {
-        let source = self.read()?;
-        let name = source.slug().map_or("project".into(), |slug| text::head(&slug, 60).to_owned());
-
-        let free = numbered(&name).find(|slug| projects.iter().all(|project| *project.slug != **slug));
-        let slug = free.unwrap_or(name).parse()?;
-        let files = source.files.clone();
-        let project = super::create(&self.instance, source, slug).await?;
-        remark(&super::describe_added(&project, files.len()));
-        save(&self.state.join("manifest"), &Manifest { commit: project.head, files })?;
+        self.project = Some(project.id);
+        self.to_include.clear();
         Ok(project.slug)
     }
 
-    async fn sync(&mut self, project: &Project) -> Result<()> {
-        let (mut source, manifest) = (self.read()?, load::<Manifest>(&self.state.join("manifest")));
-        let whole = manifest.commit != project.head;
-        let (changed, deleted) = listing::compare(if whole { &[] } else { &manifest.files }, &source.files);
+    async fn sync(&mut self, top: &Path, known: &ProjectFolder) -> Result<()> {
+        let ProjectFolder { project, pending, .. } = known;
+        let state = State::of(&project.id)?;
+        let manifest = state.manifest();
+        let whole = manifest.commit != pending.applied;
+        let sent = if whole { Vec::new() } else { manifest.files };
+
+        let mut record = self.amended(known.record.clone())?;
+        let mut source = Source::folder(top.into(), &self.instance, &record.included)?;
+        let has_switched = Position::differ(project.checkout.position.as_ref(), source.checkout.position.as_ref());
+        ensure!(
+            pending.branches.is_empty() && (pending.applied == project.head || has_switched),
+            "no task can start here until what you approved is applied"
+        );
+        withholding::withhold(&mut source, &mut record, &sent);
+        if record != known.record {
+            let set = Manage::SetFolder { project: project.slug.clone(), source: project.source.clone(), record };
+            manage::<()>(&self.instance, set).await?;
+        }
+        self.to_include.clear();
+        self.to_exclude.clear();
+
+        let (changed, deleted) = listing::compare(&sent, &source.files);
         if !whole && changed.is_empty() && deleted.is_empty() && source.checkout == project.checkout {
             return Ok(());
         }
-        let (files, count) = (std::mem::take(&mut source.files), changed.len() + deleted.len());
-        let (checkout, history) = (source.checkout.clone(), source.history(project.checkout.head.as_deref()));
+        let count = changed.len() + deleted.len();
+        let files = std::mem::take(&mut source.files);
+        let checkout = source.checkout.clone();
+        let history = source.history(project.checkout.head.as_deref());
         let upload = source.into_upload(history.is_some().then(|| project.checkout.head.clone()), deleted, changed);
-        let sync = Sync { project: project.slug.clone(), parent: project.head.clone(), whole, checkout, history };
+        let sync = Sync { project: project.slug.clone(), parent: pending.applied.clone(), whole, checkout, history };
         let commit: String =
             sandbox::exchange(&self.instance, Action::Manage(Manage::Sync(Box::new(sync))), Some(upload)).await?;
-        if count > 0 && commit != project.head {
+        if count > 0 && commit != pending.applied {
             remark(&format!("Sent {}.", text::count(count, if whole { "file" } else { "changed file" })));
         }
-        save(&self.state.join("manifest"), &Manifest { commit, files })
+        state.save_manifest(&Manifest { commit, files })
     }
 
-    /// Gives the folder all that has landed or been committed. Gives false if something was in conflict.
-    pub async fn apply(&self, project: &Name) -> Result<bool> {
-        let _lock = self.lock()?;
-        Ok(self.apply_locked(project).await?.is_none_or(|(_, clean)| clean))
-    }
-
-    /// The broker hears of it last, and each step can be done twice. So the next run finishes one that was cut short.
-    async fn apply_locked(&self, project: &Name) -> Result<Option<(String, bool)>> {
-        let (contents, unapplied): (_, Unapplied) =
-            sandbox::capture(&self.instance, Action::Manage(Manage::Unapplied { project: project.clone() })).await?;
-        let Unapplied { head, files, branches, applied } = unapplied;
-        if head == applied && branches.is_empty() {
-            return Ok(None);
-        }
-        let mut clean = apply::files(&self.top, &files, &contents)?;
-        for branch in &branches {
-            let (pack, ()) = sandbox::capture(
-                &self.instance,
-                Action::Manage(Manage::Pack { project: project.clone(), branch: branch.clone() }),
-            )
-            .await?;
-            clean &= deliver::branch(&self.top, branch, &pack)?;
-        }
-        let mut manifest: Manifest = load(&self.state.join("manifest"));
-        if manifest.commit == applied {
-            // Whatever the folder now has at these paths is sent next time.
-            manifest.files.splice(0..0, files.into_iter().map(|file| (file.path.into(), Stamp::UNKNOWN)));
-            listing::put_in_order(&mut manifest.files);
-            save(&self.state.join("manifest"), &Manifest { commit: head.clone(), ..manifest })?;
-        }
-        super::manage::<()>(&self.instance, Manage::Applied { project: project.clone(), head: head.clone(), branches })
-            .await?;
-        Ok(Some((head, clean)))
+    /// Gives the folder all that has landed or been committed, as far as it can take it now.
+    pub async fn apply(&self, overrides: &Overrides) -> Result<Report> {
+        let _lock = state::lock(self.handle.metadata()?.ino())?;
+        let top = self.top().context("what has landed stays pending")?;
+        let known = self.look_up(&top).await?.ok().context("the folder is no project")?;
+        pending::apply(&self.instance, &top, &known, overrides).await
     }
 }
 
-/// A file that is missing or damaged only means that everything is sent again.
-fn load<T: Default + DeserializeOwned>(file: &Path) -> T {
-    fs::read(file).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
+async fn own_project(instance: &Instance, slug: &Name) -> Result<ProjectFolder> {
+    let found = own_projects(instance).await?.into_iter().find(|known| known.project.slug == *slug);
+    found.with_context(|| format!("you have no project `{slug}`; see `sim-one project list`"))
 }
 
-fn save(file: &Path, value: &impl Serialize) -> Result<()> {
-    crate::cli::file::replace(file, &postcard::to_stdvec(value)?, 0o600)
+/// Tells the broker that the project's folder is this one, unless it knows.
+async fn move_to(
+    instance: &Instance,
+    mut known: ProjectFolder,
+    top: &Path,
+    found: FolderIdentity,
+) -> Result<ProjectFolder> {
+    let source = top.display().to_string();
+    if known.record.identity.as_ref() == Some(&found) && known.project.source == source {
+        return Ok(known);
+    }
+    if known.record.identity.is_none() {
+        known.record = State::of(&known.project.id)?.migrate(instance, &known.project)?;
+    }
+    known.record.identity = Some(found);
+    known.project.source.clone_from(&source);
+    let set = Manage::SetFolder { project: known.project.slug.clone(), source, record: known.record.clone() };
+    manage::<()>(instance, set).await.map(|()| known)
+}
+
+/// Makes `dir` the folder of a project that lost its own, as after a move to another disk.
+pub async fn attach(instance: &Instance, slug: &Name, dir: &Path) -> Result<PathBuf> {
+    let known = own_project(instance, slug).await?;
+    let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
+    let was_within = known.record.identity.as_ref().is_some_and(|identity| !identity.prefix.is_empty());
+    let top = repository_top(&dir).filter(|_| !was_within).unwrap_or(dir);
+    let found = identity::of(&top)?;
+    for other in own_projects(instance).await? {
+        ensure!(
+            other.project.id == known.project.id || !identity::is_folder_of(&other, &top, &found),
+            "{} is the folder of `{}`; remove that project first",
+            top.display(),
+            other.project.slug
+        );
+    }
+    move_to(instance, known, &top, found).await.map(|_| top)
+}
+
+/// The record that a new project starts with. A folder that was restored from a copy is a new project, and must not
+/// send what the one before it at this path withheld.
+fn inherited(others: &[ProjectFolder], top: &Path) -> FolderRecord {
+    let former = others.iter().filter(|known| Path::new(&known.project.source) == top);
+    let withheld = former.flat_map(|known| &known.record.withheld);
+    let withheld = withheld.filter(|path| top.join(listing::path(path)).symlink_metadata().is_ok());
+    FolderRecord { withheld: withheld.cloned().collect(), ..FolderRecord::default() }
+}
+
+/// Adds a folder or a clone as a project, and gives how many files it has.
+pub async fn add(instance: &Instance, source: Source, slug: Name) -> Result<(Project, usize)> {
+    let record = inherited(&own_projects(instance).await?, &source.dir);
+    create(instance, source, slug, record).await
+}
+
+async fn create(
+    instance: &Instance,
+    mut source: Source,
+    slug: Name,
+    mut record: FolderRecord,
+) -> Result<(Project, usize)> {
+    withholding::withhold(&mut source, &mut record, &Vec::new());
+    let is_a_folder = !source.is_a_clone();
+    record.identity = is_a_folder.then(|| identity::of(&source.dir)).transpose()?;
+    let files = source.files.clone();
+    let count = files.len();
+    let project = super::create(instance, source, slug, record).await?;
+    if is_a_folder {
+        State::of(&project.id)?.save_manifest(&Manifest { commit: project.head.clone(), files })?;
+    }
+    Ok((project, count))
 }

@@ -90,7 +90,10 @@ pub fn compare(mut before: &[(Bytes, Stamp)], now: &Files) -> (Vec<Bytes>, Vec<B
 
 pub struct Listing {
     pub files: Files,
-    pub withheld: BTreeSet<Vec<u8>>,
+    /// Those of the files that no repository tracks.
+    pub untracked: Vec<Bytes>,
+    /// The ignored files and folders that are no caches, and are not included.
+    pub ignored: BTreeSet<Vec<u8>>,
 }
 
 pub struct Lister<'a> {
@@ -127,7 +130,10 @@ impl<'a> Lister<'a> {
 
     /// The files that Git tracks or would, with those of the repositories within, and those in or under `included`.
     pub fn list(&self, in_repository: bool, included: &BTreeSet<Vec<u8>>) -> Result<Listing> {
-        let (mut files, mut withheld, mut repositories) = (Files::new(), Vec::new(), vec![(Vec::new(), in_repository)]);
+        let mut files = Files::new();
+        let mut untracked = Vec::new();
+        let mut withheld = Vec::new();
+        let mut repositories = vec![(Vec::new(), in_repository)];
         while let Some((prefix, in_repository)) = repositories.pop() {
             let dir = self.top.join(path(&prefix));
             let (stamped, others, ignored) = std::thread::scope(|scope| {
@@ -140,11 +146,18 @@ impl<'a> Lister<'a> {
                 (tracked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), others, ignored)
             });
             let ignored = ignored?;
-            let ignored = ignored
-                .split(|&byte| byte == 0)
-                .filter(|file| !file.is_empty() && !caches::is_cache(&dir.join(path(file))));
+            let ignored: Vec<_> = ignored.split(|&byte| byte == 0).filter(|file| !file.is_empty()).collect();
+            // A folder that no rule names, and that holds only ignored files, is listed just before those.
+            let only_holds = |index: usize| {
+                ignored[index].ends_with(b"/")
+                    && ignored.get(index + 1).is_some_and(|next| next.starts_with(ignored[index]))
+            };
+            let ignored = (0..ignored.len()).filter(|&index| !only_holds(index)).map(|index| ignored[index]);
+            let ignored = ignored.filter(|file| !caches::is_cache(&dir.join(path(file))));
             withheld.extend(ignored.map(|file| [&prefix[..], file].concat()));
-            for (file, stamp) in stamped?.into_iter().chain(stamp(&dir, caches::outside(&others?))?) {
+            let others = stamp(&dir, caches::outside(&others?))?;
+            untracked.extend(others.iter().map(|(file, _)| Bytes::from([&prefix[..], file].concat())));
+            for (file, stamp) in stamped?.into_iter().chain(others) {
                 let file = if prefix.is_empty() { file } else { [&prefix[..], &file].concat().into() };
                 match stamp {
                     _ if self.is_private(&file) => {}
@@ -165,7 +178,7 @@ impl<'a> Lister<'a> {
         put_in_order(&mut files);
         withheld
             .retain(|file| !included.iter().any(|inner| path(file).starts_with(path(inner))) && !self.is_private(file));
-        Ok(Listing { files, withheld: withheld.into_iter().collect() })
+        Ok(Listing { files, untracked, ignored: withheld.into_iter().collect() })
     }
 
     fn is_private(&self, file: &[u8]) -> bool {

@@ -5,10 +5,14 @@ mod copies;
 mod deliver;
 mod folder;
 mod git;
+mod identity;
 mod listing;
 pub mod machine;
+mod pending;
 mod remote;
 mod source;
+mod state;
+mod withholding;
 
 use std::{
     io::{IsTerminal, stdout},
@@ -21,15 +25,18 @@ use clap::Subcommand;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use self::source::Source;
-pub use self::{folder::Folder, remote::remote_of};
+pub use self::{folder::Folder, pending::Overrides, remote::remote_of};
+use self::{source::Source, state::State};
 use super::{
     approvals,
     output::{Output, remark},
     sandbox,
 };
 use crate::{
-    bus::sandbox::{Action, DEFAULT_DRAFT, Draft, Landing, Manage, NewProject, Project, Settings},
+    bus::{
+        folder::FolderRecord,
+        sandbox::{Action, DEFAULT_DRAFT, Draft, Landing, Manage, NewProject, Project, Settings},
+    },
     instance::Instance,
     name::Name,
     text,
@@ -48,7 +55,7 @@ pub enum Command {
     },
     /// List the projects
     List,
-    /// Show or change a project's checks, toolchains and variables
+    /// Show or change a project's setup, checks, toolchains and variables
     Set(Set),
     /// Let another person work in a project, through their own conversations and with their own GitHub token
     Share { slug: Name, person: Name },
@@ -71,7 +78,17 @@ pub enum Command {
         no_wait: bool,
     },
     /// Put what has landed into the folder that the project came from
-    Apply { slug: Name },
+    Apply {
+        slug: Name,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Make a copied or restored folder the project's own. A folder that was only renamed is found without this
+    Attach {
+        slug: Name,
+        #[arg(default_value = ".")]
+        path: PathBuf,
+    },
     /// Take the last landing out again
     Undo { slug: Name },
     /// Write the project's files to stdout, as a tar archive
@@ -120,6 +137,12 @@ pub struct Set {
     /// Take this check away
     #[arg(long, value_name = "COMMAND")]
     remove_check: Vec<String>,
+    /// A command that installs what the checks need, such as `npm ci`. It runs again when a lock file changes
+    #[arg(long, value_name = "COMMAND")]
+    setup: Vec<String>,
+    /// Take this command out of the setup
+    #[arg(long, value_name = "COMMAND")]
+    remove_setup: Vec<String>,
     /// Set a variable. Every command can read it, so it is no place for a secret
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -191,15 +214,17 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
                 _ => "The draft has no changes.".into(),
             })
         }
-        Command::Apply { slug } => {
-            let source = PathBuf::from(find(instance, &slug).await?.source);
-            ensure!(
-                source.is_absolute() && source.is_dir(),
-                "`{slug}` came from {}, which is no folder here; use `export`",
-                source.display()
-            );
-            ensure!(Folder::at(instance, source)?.apply(&slug).await?, "not all of it could be applied");
+        Command::Apply { slug, overrides } => {
+            let report = Folder::of(instance, &slug).await?.apply(&overrides).await?;
+            ensure!(!report.is_behind && (report.has_applied || !report.has_held), "it is still pending");
+            ensure!(!report.needs_attention, "not all of it could be applied cleanly");
             Ok(())
+        }
+        Command::Attach { slug, path } => {
+            let top = folder::attach(instance, &slug, &path).await?;
+            output.value(&json!({ "source": top.to_string_lossy() }), |_| {
+                format!("The folder of {slug} is now {}.", top.display())
+            })
         }
         Command::Undo { slug } => {
             let files: String = manage(instance, Manage::Undo { project: slug.clone() }).await?;
@@ -230,8 +255,16 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             }
             output.value(&json!({ "freedBytes": freed }), |_| format!("Freed {}.", ByteSize(freed)))
         }
-        Command::Remove { slug, force } => manage(instance, Manage::Remove { project: slug, force }).await,
+        Command::Remove { slug, force } => remove(instance, slug, force).await,
     }
+}
+
+async fn remove(instance: &Instance, slug: Name, force: bool) -> Result<()> {
+    let project = find(instance, &slug).await?;
+    manage::<()>(instance, Manage::Remove { project: slug.clone(), force }).await?;
+    State::of(&project.id).map(State::delete).unwrap_or_default();
+    remark(&format!("Removed {slug}, with its drafts, shares and grants. Your own folder is untouched."));
+    Ok(())
 }
 
 async fn share(instance: &Instance, project: Name, person: Name, is_shared: bool, output: Output) -> Result<()> {
@@ -248,11 +281,11 @@ async fn add(instance: &Instance, given: &str, slug: Option<Name>, output: Outpu
     }
     let source = Source::open(given, instance)?;
     let slug = slug.map_or_else(|| source.slug().context("name the project with --slug"), Ok)?;
-    let files = source.files.len();
-    output.value(&create(instance, source, slug).await?, |project| describe_added(project, files))
+    let (project, files) = folder::add(instance, source, slug).await?;
+    output.value(&project, |project| describe_added(project, files))
 }
 
-async fn create(instance: &Instance, source: Source, slug: Name) -> Result<Project> {
+async fn create(instance: &Instance, source: Source, slug: Name, folder: FolderRecord) -> Result<Project> {
     let mut settings = Settings::default();
     let unmountable =
         machine::detect(instance, &mut settings, Some(&source.dir), |name| source.has_file_named(name)).await;
@@ -264,6 +297,7 @@ async fn create(instance: &Instance, source: Source, slug: Name) -> Result<Proje
         checkout: source.checkout.clone(),
         history: source.history(None),
         ignored: source.inherited_ignores(),
+        folder,
         settings,
     };
     let files = source.files.iter().map(|(file, _)| file.clone()).collect();
@@ -318,12 +352,8 @@ async fn set(instance: &Instance, changes: Set, output: Output) -> Result<()> {
     for dir in &changes.copy_toolchain {
         copies::copy(instance, real(dir)?, &mut settings).await?;
     }
-    for check in &changes.remove_check {
-        ensure!(settings.checks.contains(check), "it has no check {check:?}");
-    }
-    settings.checks.retain(|check| !changes.remove_check.contains(check) && !changes.check.contains(check));
-    ensure!(changes.check.iter().all(|check| !check.trim().is_empty()), "a check is a command, and cannot be empty");
-    settings.checks.extend(changes.check);
+    change_commands(&mut settings.checks, changes.check, &changes.remove_check, "check")?;
+    change_commands(&mut settings.setup, changes.setup, &changes.remove_setup, "setup")?;
     for dir in changes.toolchain.iter().rev() {
         let dir = real(dir)?;
         settings.toolchains.retain(|toolchain| *toolchain != dir);
@@ -340,12 +370,24 @@ async fn set(instance: &Instance, changes: Set, output: Output) -> Result<()> {
     output.value(&project, |project| describe(&project.settings))
 }
 
-fn describe(Settings { toolchains, copied_toolchains, checks, environment, registries }: &Settings) -> String {
+/// `kind` names them in an error.
+fn change_commands(commands: &mut Vec<String>, added: Vec<String>, removed: &[String], kind: &str) -> Result<()> {
+    for command in removed {
+        ensure!(commands.contains(command), "it has no {kind} {command:?}");
+    }
+    ensure!(added.iter().all(|command| !command.trim().is_empty()), "a {kind} is a command, and cannot be empty");
+    commands.retain(|command| !removed.contains(command) && !added.contains(command));
+    commands.extend(added);
+    Ok(())
+}
+
+fn describe(Settings { toolchains, copied_toolchains, checks, setup, environment, registries }: &Settings) -> String {
     let mut lines: Vec<_> = toolchains.iter().map(|dir| format!("Toolchain: {}", dir.display())).collect();
     lines.extend(copied_toolchains.iter().map(|dir| format!("Toolchain: a copy of {}", dir.display())));
     if lines.is_empty() {
         lines.push("Toolchains: only those in /usr".into());
     }
+    lines.extend(setup.iter().map(|command| format!("Setup: {command}")));
     lines.extend(checks.iter().map(|check| format!("Check: {check}")));
     lines.extend(registries.cargo_cache.iter().map(|dir| format!("Cargo's cache: {}", dir.display())));
     let files = [("npm", &registries.npmrc), ("pip", &registries.pip_conf), ("Cargo", &registries.cargo_config)];

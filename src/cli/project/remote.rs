@@ -33,6 +33,7 @@ pub async fn add(instance: &Instance, given: &str, slug: Option<Name>) -> Result
         checkout,
         history: None,
         ignored: String::new(),
+        folder: Default::default(),
         settings,
     };
     match manage::<Project>(instance, Manage::Add(new.into())).await {

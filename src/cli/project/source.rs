@@ -19,7 +19,10 @@ use super::{
     machine::without_credentials,
 };
 use crate::{
-    bus::sandbox::{Checkout, History, Identity},
+    bus::{
+        folder::quoted_path,
+        sandbox::{Checkout, History, Identity},
+    },
     cli::{
         output::remark,
         sandbox::{Stream, Upload},
@@ -29,9 +32,6 @@ use crate::{
     text,
 };
 
-/// How many withheld paths the model is told of.
-const MAX_NAMED: usize = 20;
-
 pub struct Source {
     pub dir: PathBuf,
     /// The path, or the URL without credentials.
@@ -40,8 +40,10 @@ pub struct Source {
     prefix: Option<String>,
     pub checkout: Checkout,
     pub files: Files,
+    /// Those of the files that no repository tracks.
+    pub untracked: Vec<Bytes>,
     /// The ignored files and folders that are no caches.
-    pub withheld: BTreeSet<Vec<u8>>,
+    pub ignored: BTreeSet<Vec<u8>>,
     clone: Option<TempDir>,
 }
 
@@ -76,25 +78,37 @@ impl Source {
             !home.is_some_and(|home| home.starts_with(&dir)),
             "{name} holds your whole home, with its keys; use one project's folder"
         );
-        let prefix = git::prefix(&dir);
+        let repository = git::Repository::around(&dir);
+        let prefix = repository.as_ref().map(|repository| repository.prefix.clone());
         if prefix.is_none() && dir.join(".git").exists() {
             remark("Git cannot read this repository, so its history and the tracked files that it ignores stay out.");
         }
         let (checkout, listing) = std::thread::scope(|scope| {
-            let checkout =
-                scope.spawn(|| if prefix.as_deref() == Some("") { checkout(&dir) } else { Checkout::default() });
+            let checkout = scope.spawn(|| match &repository {
+                Some(repository) if repository.prefix.is_empty() => {
+                    let checkout = checkout(&dir);
+                    Checkout { position: repository.position(&dir, checkout.branch.clone()), ..checkout }
+                }
+                Some(repository) => {
+                    Checkout { position: repository.position(&dir, git::branch(&dir)), ..Checkout::default() }
+                }
+                None => Checkout::default(),
+            });
             let listing =
                 Lister::new(&dir, instance.private_dirs()).and_then(|lister| lister.list(prefix.is_some(), included));
             (checkout.join().unwrap_or_default(), listing)
         });
-        let Listing { files, withheld } = listing.with_context(|| format!("cannot read {name}"))?;
-        let lossy = |path: &Vec<u8>| String::from_utf8_lossy(path).into_owned();
-        let checkout = Checkout {
-            included: included.iter().map(lossy).collect(),
-            withheld: withheld.iter().take(MAX_NAMED).map(lossy).collect(),
-            ..checkout
-        };
-        Ok(Self { dir, name, prefix, checkout, files, withheld, clone: None })
+        let Listing { files, untracked, ignored } = listing.with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { dir, name, prefix, checkout, files, untracked, ignored, clone: None })
+    }
+
+    /// It is a temporary clone, and no folder of the person's.
+    pub fn is_a_clone(&self) -> bool {
+        self.clone.is_some()
+    }
+
+    pub fn is_in_a_repository(&self) -> bool {
+        self.prefix.is_some()
     }
 
     pub fn slug(&self) -> Result<Name> {
@@ -139,7 +153,7 @@ impl Source {
                 self.send_history(known, stream)?;
             }
             let mut commands = BufWriter::with_capacity(128 << 10, &mut *stream);
-            deleted.iter().try_for_each(|file| writeln!(commands, "D {}", quoted(file)))?;
+            deleted.iter().try_for_each(|file| writeln!(commands, "D {}", quoted_path(file)))?;
             for file in &changed {
                 write_file(&self.dir, file, &mut commands)
                     .with_context(|| format!("cannot read {}", listing::path(file).display()))?;
@@ -165,11 +179,11 @@ impl Source {
 
 /// The vault cannot take the history of a partial clone or a SHA-256 repository, so to it those have no commit.
 fn checkout(dir: &Path) -> Checkout {
-    let config =
-        git::line(dir, &["config", "--get-regexp", r"^(user\.(name|email)|remote\.(origin\.url|.*\.promisor))$"])
-            .unwrap_or_default();
+    let keys = r"^(user\.(name|email)|remote\.(origin\.url|.*\.promisor)|core\.(autocrlf|filemode))$";
+    let config = git::line(dir, &["config", "--get-regexp", keys]).unwrap_or_default();
     let value = |key: &str| config.lines().rev().find_map(|line| line.strip_prefix(key)).map(String::from);
     let either = |variable, key| std::env::var(variable).ok().or_else(|| value(key)).filter(|value| !value.is_empty());
+    let is_off = |value: String| ["false", "no", "off", "0"].contains(&&*value.to_lowercase());
     let is_whole = |head: &String| head.len() == 40 && !config.lines().any(|line| line.contains(".promisor "));
     let tips = git::line(dir, &["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads"])
         .unwrap_or_default();
@@ -180,8 +194,9 @@ fn checkout(dir: &Path) -> Checkout {
             .map(|(name, tip)| (name.into(), tip.into()))
             .collect(),
         head: git::line(dir, &["rev-parse", "--verify", "HEAD"]).filter(is_whole),
-        branch: git::line(dir, &["symbolic-ref", "-q", "HEAD"])
-            .and_then(|name| Some(name.strip_prefix("refs/heads/")?.into())),
+        branch: git::branch(dir),
+        converts_line_ends: value("core.autocrlf ").is_some_and(|value| !is_off(value)),
+        ignores_modes: value("core.filemode ").is_some_and(is_off),
         identity: either("GIT_AUTHOR_NAME", "user.name ")
             .zip(either("GIT_AUTHOR_EMAIL", "user.email "))
             .map(|(name, email)| Identity { name, email }),
@@ -199,13 +214,6 @@ fn clone(url: &str) -> Result<TempDir> {
     Ok(dir)
 }
 
-fn quoted(path: &[u8]) -> String {
-    let bytes = path
-        .iter()
-        .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("\\{byte:03o}") });
-    format!("\"{}\"", bytes.collect::<String>())
-}
-
 /// One `M` command of `git fast-import`.
 fn write_file(dir: &Path, file: &[u8], commands: &mut impl Write) -> Result<()> {
     let path = dir.join(listing::path(file));
@@ -217,7 +225,7 @@ fn write_file(dir: &Path, file: &[u8], commands: &mut impl Write) -> Result<()> 
         let mode = if metadata.permissions().mode() & 0o100 == 0 { "100644" } else { "100755" };
         (mode, metadata.len(), Box::new(File::open(&path)?))
     };
-    writeln!(commands, "M {mode} inline {}\ndata {length}", quoted(file))?;
+    writeln!(commands, "M {mode} inline {}\ndata {length}", quoted_path(file))?;
     ensure!(io::copy(&mut content.take(length), commands)? == length, "it changed while it was read");
     Ok(writeln!(commands)?)
 }

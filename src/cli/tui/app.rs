@@ -363,7 +363,8 @@ impl App {
     }
 
     fn follow(&mut self, typed: Option<String>, start: impl AsyncFnOnce(&Conversation) -> Result<Start> + 'static) {
-        let (wanted, changes, project) = (CancellationToken::new(), self.changes.clone(), self.setting.project.clone());
+        let wanted = CancellationToken::new();
+        let changes = self.changes.clone();
         self.running = Some(Running {
             event: None,
             typed,
@@ -387,7 +388,7 @@ impl App {
                         .await?;
                 let ended = turn.clone();
                 send(Box::new(move |app| app.show_end(&ended)));
-                conversation.conclude(&turn, project.as_ref()).await.map(|is_clean| (turn, is_clean))
+                conversation.conclude(&turn).await.map(|is_clean| (turn, is_clean))
             };
             if let Some(outcome) = wanted.run_until_cancelled(turn).await {
                 send(Box::new(|app| app.finish(outcome)));

@@ -228,7 +228,7 @@ impl Telegram {
             Part::File(HandedFile { id, name, .. }) => {
                 let request =
                     chat::Request { owner: route.owner.clone(), action: chat::Action::File { id: id.clone() } };
-                let fault = |Failure { kind, message }| {
+                let fault = |Failure { kind, message, .. }| {
                     if kind == Kind::NotFound { Fault::Refused(message) } else { Fault::NotDone(message) }
                 };
                 (name, self.orchestrator.download::<String>(&request).await.map_err(fault)?.0)

@@ -5,13 +5,20 @@ use std::{collections::HashSet, fmt::Write};
 use super::stages::{Stage, Stages, last};
 use crate::{
     builtin::Skill,
-    bus::{approval::Outcome, sandbox::Landing, work::Evidence},
+    bus::{
+        approval::Outcome,
+        sandbox::Landing,
+        work::{Briefing, Evidence},
+    },
     orchestrator::tools::shell,
     text,
 };
 
 /// Enough of a passing check's output to see whether any test ran.
 const PASSING_BYTES: usize = 600;
+
+const LEFT_BEHIND: &str =
+    "# Files of the draft that Git ignores. The checks do not have them, and they will not land\n";
 
 const WORKSHOP: &str = "The person named no project. This one is kept for capabilities, each in a folder of its own. \
     For anything else, answer that they can run `sim-one code` in their project's folder.";
@@ -63,7 +70,8 @@ fn bullets(items: &[String]) -> String {
 fn checks(evidence: Option<&Evidence>) -> String {
     let mut told = String::new();
     for (check, ran) in evidence.iter().flat_map(|evidence| &evidence.checks) {
-        let _ = writeln!(told, "`{}` {}", check.command, check.verdict());
+        let kind = if check.is_setup { "The setup " } else { "" };
+        let _ = writeln!(told, "{kind}`{}` {}", check.command, check.verdict());
         let output = if check.outcome == Outcome::Passed {
             text::ends(ran.output.trim_end(), PASSING_BYTES)
         } else {
@@ -108,6 +116,10 @@ impl Briefs<'_> {
         bullets(&self.stages.summaries())
     }
 
+    fn left_behind(&self) -> String {
+        last!(self.stages, Checked).map(|evidence| bullets(&evidence.left_behind)).unwrap_or_default()
+    }
+
     fn unlanded(&self) -> String {
         last!(self.stages, Briefed).map(|briefing| bullets(&briefing.unlanded)).unwrap_or_default()
     }
@@ -125,13 +137,21 @@ impl Briefs<'_> {
     }
 
     pub fn triage(&self, files: String, is_workshop: bool) -> Brief {
-        let own = last!(self.stages, Briefed).map(|briefing| bullets(&briefing.checks)).unwrap_or_default();
-        let withheld = last!(self.stages, Briefed).map(|briefing| briefing.withheld.join(", ")).unwrap_or_default();
-        self.start(true).with("", if is_workshop { WORKSHOP } else { "" }).with("# Earlier tasks of this conversation\n", bullets(self.earlier))
-            .with("# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n", withheld).with("# Checks that always run, and need not be in `verify`\n", own)
+        let unbriefed = Briefing::default();
+        let briefing = last!(self.stages, Briefed).unwrap_or(&unbriefed);
+        let objection = last!(self.stages, Judged).map(|critique| critique.findings()).unwrap_or_default();
+        let withheld =
+            "# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n";
+        self.start(true)
+            .with("", if is_workshop { WORKSHOP } else { "" })
+            .with("# Earlier tasks of this conversation\n", bullets(self.earlier))
+            .with(withheld, briefing.withheld.join(", "))
+            .with("# Setup that always runs, and need not be in `setup`\n", bullets(&briefing.setup))
+            .with("# Setup that runs unless you give another, or `true` for none\n", bullets(&briefing.usual_setup))
+            .with("# Checks that always run, and need not be in `verify`\n", bullets(&briefing.checks))
             .with("# Files that an earlier task changed, not yet landed\n", self.unlanded())
             .with("# An earlier answer\n", self.stages.summary())
-            .with("# It is sent back, because\n", last!(self.stages, Judged).map(|critique| critique.findings()).unwrap_or_default())
+            .with("# It is sent back, because\n", objection)
             .with("# Files, as read_file shows them\n", files)
     }
 
@@ -154,7 +174,10 @@ impl Briefs<'_> {
 
     pub fn debugger(&self, diff: String) -> Brief {
         let brief = self.start(true).with("# The plan\n", self.plan()).with("# Done so far\n", self.so_far());
-        brief.with("# The diff so far\n", diff).with("# The checks\n", checks(last!(self.stages, Checked)))
+        brief
+            .with("# The diff so far\n", diff)
+            .with(LEFT_BEHIND, self.left_behind())
+            .with("# The checks\n", checks(last!(self.stages, Checked)))
     }
 
     /// Not what the implementer says of its work.
@@ -164,6 +187,7 @@ impl Briefs<'_> {
         self.start(true)
             .with("# What the last review asked for\n", findings)
             .with("# The diff. If its middle is cut, the git tool shows it by path\n", diff)
+            .with(LEFT_BEHIND, self.left_behind())
             .with("# The checks\n", checks.unwrap_or("None was run.".into()))
     }
 

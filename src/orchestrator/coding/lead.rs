@@ -17,7 +17,7 @@ use crate::{
         protocol::{ActionFacts, Point, Yield},
         sandbox::Landing,
         verdict,
-        work::{Briefing, Evidence, Files, GitQuery, GitView, Plan, Read, What, Work},
+        work::{Briefing, CheckRequest, Evidence, Files, GitQuery, GitView, Plan, Read, What, Work},
     },
     failure::{Kind, Result},
     orchestrator::{
@@ -208,12 +208,12 @@ impl Lead<'_> {
                     .collect::<Vec<_>>();
                 let files = self.read(if chosen.is_empty() { briefs.named_files() } else { chosen }).await;
                 let report = self.child(&profile::IMPLEMENTER, briefs.implementer(files)).await?;
-                Stage::Implemented(report.unwrap_or_else(|summary| Report { summary }))
+                Stage::Implemented(report.unwrap_or_else(|summary| Report { summary, ..Report::default() }))
             }
             Next::Debug => {
                 let diagnosis =
                     self.child(&profile::TEST_DEBUG, briefs.debugger(self.git(GitView::Diff).await)).await?;
-                Stage::Debugged(diagnosis.unwrap_or_else(|summary| Diagnosis { summary, instead: Vec::new() }))
+                Stage::Debugged(diagnosis.unwrap_or_else(|summary| Diagnosis { summary, ..Diagnosis::default() }))
             }
             Next::Review => {
                 let diff = scope.work(Work::Git(GitQuery { show: GitView::Diff, path: String::new() })).await?;
@@ -269,7 +269,6 @@ impl Lead<'_> {
                 Stage::Committed(match offer::offer(scope, &mut self.journal, effect, what, report).await? {
                     Offered::Asked(landing) => landing,
                     Offered::Refused(critique) => {
-                        // Not `Forbidden`, whose words may be taken for the owner's.
                         Err(Kind::Invalid.because(critique.judgement.reasons()).during(nothing))
                     }
                 })
@@ -277,15 +276,23 @@ impl Lead<'_> {
         })
     }
 
-    /// A check that the model chose is a command of the model's, so it falls under any clause about `shell`.
-    async fn check(&mut self, stages: &Stages<'_>, before_the_change: bool) -> Result<Evidence, Halt> {
-        let (scope, place, mut commands) = (self.scope, format!("check {}", stages.0.len()), Vec::new());
-        for command in stages.chosen_checks() {
+    /// A check or a setup that the owner did not set is a command of the model's, so it falls under any clause about
+    /// `shell`. Gives those that may run.
+    async fn allowed(&mut self, stages: &Stages<'_>, commands: Vec<String>) -> Result<Vec<String>, Halt> {
+        let place = format!("check {}", stages.0.len());
+        let mut allowed = Vec::new();
+        for command in commands {
             let call = self.call(&tools::SHELL, &json!({ "command": command }))?;
-            commands.extend(
-                critic::clear(scope, &mut self.journal, &place, &call, None).await?.passes().then_some(command),
-            );
+            if critic::clear(self.scope, &mut self.journal, &place, &call, None).await?.passes() {
+                allowed.push(command);
+            }
         }
+        Ok(allowed)
+    }
+
+    async fn check(&mut self, stages: &Stages<'_>, before_the_change: bool) -> Result<Evidence, Halt> {
+        let scope = self.scope;
+        let mut commands = self.allowed(stages, stages.chosen_checks()).await?;
         commands.extend(stages.authored().filter(|_| !before_the_change).map(|(_, id)| capability::check_command(&id)));
         // Which checks the protocols require can depend on the files, and a check can change those.
         let mut change = ActionFacts {
@@ -301,10 +308,13 @@ impl Lead<'_> {
             if let Some(evidence) = seen.filter(|_| before_the_change || commands.len() == known) {
                 return self.screen(evidence).await;
             }
+            let mut setup = Vec::new();
             if !commands.is_empty() || last!(stages, Briefed).is_some_and(|briefing| !briefing.checks.is_empty()) {
                 self.show("handoff", if before_the_change { "checks, before the change" } else { "checks" });
+                setup = self.allowed(stages, stages.chosen_setup()).await?;
             }
-            let evidence: Evidence = scope.work(Work::Check { commands: commands.clone(), before_the_change }).await?;
+            let request = CheckRequest { setup, checks: commands.clone(), before_the_change };
+            let evidence: Evidence = scope.work(Work::Check(request)).await?;
             change.files.clone_from(&evidence.files);
             seen = Some(evidence);
         }

@@ -50,9 +50,12 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
             checks.clone_from(&published.checks);
             (TaskStatus::Published, landed.unwrap_or_default() + &verification(&checks))
         }
-        Some(Stage::Offered(Ok(Landing::Landed { files, checks: seen, .. }))) => {
+        Some(Stage::Offered(Ok(Landing::Landed { files, checks: seen, held_for, .. }))) => {
             checks.clone_from(seen);
-            (TaskStatus::Landed, format!("Landed {}. {}", text::count(*files, "file"), verification(seen)))
+            let held = held_for.as_ref().map(|position| format!(", held until your folder is back on {position}"));
+            let held = held.unwrap_or_default();
+            let files = text::count(*files, "file");
+            (TaskStatus::Landed, format!("Landed {files}{held}. {}", verification(seen)))
         }
         Some(Stage::Offered(Err(failure))) => (
             TaskStatus::NotLanded,

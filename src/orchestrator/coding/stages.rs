@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     bus::{
-        approval::{Outcome, reason_for_denial},
+        approval::{Check, Outcome},
         capability::{Handoff, Id, Kind},
         sandbox::{Exit, Landing, Published},
         verdict,
-        work::{Briefing, Evidence, Plan},
+        work::{Briefing, Evidence, Plan, Ran},
     },
     failure::{self, Failure, Result},
     orchestrator::{
@@ -50,7 +50,7 @@ impl Stage {
     /// Why its owner denied it, if they said.
     fn objection(&self) -> Option<&str> {
         if let Self::Offered(Err(failure)) | Self::Committed(Err(failure)) = self {
-            reason_for_denial(failure)
+            failure.objection.as_deref()
         } else {
             None
         }
@@ -76,6 +76,12 @@ pub enum Next {
     PrepareCommit,
     Commit,
     End,
+}
+
+/// Whether the same commands ran on the same files.
+fn is_a_repeat(earlier: &Evidence, later: &Evidence) -> bool {
+    let commands = |seen: &Evidence| Vec::from_iter(seen.checks.iter().map(|(check, _)| check.command.clone()));
+    earlier.tree == later.tree && commands(earlier) == commands(later)
 }
 
 pub struct Stages<'a>(pub Vec<&'a Stage>);
@@ -115,21 +121,42 @@ impl Stages<'_> {
         (same_files && is_same).then_some(self.0[place])
     }
 
+    /// Each command that the broker has run for the task.
+    fn runs(&self) -> impl Iterator<Item = &(Check, Ran)> {
+        self.0.iter().flat_map(|stage| match stage {
+            Stage::CheckedBefore(seen) | Stage::Checked(seen) => &seen.checks[..],
+            _ => &[],
+        })
+    }
+
+    /// The setup that a model named last. Failing that, the usual one, as far as its programs are installed.
+    pub fn chosen_setup(&self) -> Vec<String> {
+        let mut named = self.0.iter().rev().filter_map(|stage| match stage {
+            Stage::Triaged(Triage { setup, .. })
+            | Stage::Implemented(Report { setup, .. })
+            | Stage::Debugged(Diagnosis { setup, .. }) => Some(setup),
+            _ => None,
+        });
+        if let Some(setup) = named.find(|setup| !setup.is_empty()) {
+            return setup.clone();
+        }
+        let mut usual = last!(self, Briefed).map(|briefing| briefing.usual_setup.clone()).unwrap_or_default();
+        usual.retain(|command| !self.runs().any(|(check, ran)| check.command == *command && ran.exit == NOT_FOUND));
+        usual
+    }
+
     /// The commands that the model has chosen. One is replaced only if the broker saw that its program was missing each time.
     pub fn chosen_checks(&self) -> Vec<String> {
         let mut commands = last!(self, Triaged).map(|triage| triage.verify.clone()).unwrap_or_default();
-        let once_ran = |command: &str| {
-            let runs = self.0.iter().filter_map(|stage| {
-                if let Stage::CheckedBefore(seen) | Stage::Checked(seen) = stage { Some(&seen.checks) } else { None }
-            });
-            runs.flatten().any(|(check, ran)| check.command == command && ran.exit != NOT_FOUND)
-        };
+        let once_ran =
+            |command: &str| self.runs().any(|(check, ran)| check.command == command && ran.exit != NOT_FOUND);
         for pair in self.0.windows(2) {
             if let [Stage::Checked(evidence), Stage::Debugged(Diagnosis { instead, .. })] = pair {
                 let missing = evidence
                     .checks
                     .iter()
-                    .filter(|(check, ran)| !check.by_owner && ran.exit == NOT_FOUND && !once_ran(&check.command));
+                    .filter(|(check, _)| !check.by_owner && !check.is_setup)
+                    .filter(|(check, ran)| ran.exit == NOT_FOUND && !once_ran(&check.command));
                 for ((check, _), other) in missing.zip(instead) {
                     commands
                         .iter_mut()
@@ -149,7 +176,7 @@ impl Stages<'_> {
     /// What each session that changed files says that it did.
     pub fn summaries(&self) -> Vec<String> {
         let summaries = self.0.iter().filter_map(|stage| match stage {
-            Stage::Implemented(Report { summary }) | Stage::Debugged(Diagnosis { summary, .. }) => {
+            Stage::Implemented(Report { summary, .. }) | Stage::Debugged(Diagnosis { summary, .. }) => {
                 Some(summary.clone())
             }
             _ => None,
@@ -236,7 +263,7 @@ impl Stages<'_> {
             Stage::Implemented(_) | Stage::Debugged(_) => Next::Check,
             Stage::Checked(evidence) => {
                 let failing = evidence.checks.iter().any(|(check, _)| check.outcome != Outcome::Passed);
-                let is_stuck = matches!(&self.0[..], [.., Stage::Checked(earlier), Stage::Debugged(_), _] if earlier.tree == evidence.tree);
+                let is_stuck = matches!(&self.0[..], [.., Stage::Checked(earlier), Stage::Debugged(_), _] if is_a_repeat(earlier, evidence));
                 match (failing && may_debug && !is_stuck, evidence.files.is_empty()) {
                     (true, _) => Next::Debug,
                     (false, true) => Next::JudgeAnswer,
@@ -280,7 +307,6 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::bus::{approval::Check, work::Ran};
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
@@ -290,11 +316,11 @@ mod tests {
             let mut done = Vec::new();
             for choice in choices {
                 let outcome = if choice < 2 { Outcome::Passed } else { Outcome::Failed };
-                let check = Check { command: "test".into(), by_owner: false, outcome, before: Outcome::NotRun };
+                let check = Check { command: "test".into(), by_owner: false, outcome, before: Outcome::NotRun, is_setup: false };
                 let ran = Ran { exit: Exit::Code(choice), output: String::new() };
-                let evidence = Evidence { tree: choice.to_string(), files: vec!["a".into()], checks: vec![(check, ran)] };
+                let evidence = Evidence { tree: choice.to_string(), files: vec!["a".into()], checks: vec![(check, ran)], left_behind: Vec::new() };
                 let stage = match Stages(done.iter().collect()).next() {
-                    Next::Brief => Stage::Briefed(Briefing { path: String::new(), overview: Default::default(), checks: Vec::new(), unlanded: Vec::new(), withheld: Vec::new() }),
+                    Next::Brief => Stage::Briefed(Briefing::default()),
                     Next::Triage => Stage::Triaged(Triage { plan: vec!["step".into()], git: "x".repeat(usize::from(choice % 2)), publish: choice % 3 == 0, branch: "b".repeat(usize::from(choice / 4)), ..Triage::default() }),
                     Next::TakeUp(_) => Stage::TookUp(Vec::new()),
                     Next::CheckBefore => Stage::CheckedBefore(evidence),

@@ -26,6 +26,8 @@ pub struct Triage {
     pub plan: Vec<String>,
     /// Shell commands that must pass.
     pub verify: Vec<String>,
+    /// Shell commands that install what those need, such as `npm ci`. No build step.
+    pub setup: Vec<String>,
     /// Up to four paths, which the implementer is then shown.
     pub files: Vec<String>,
     /// For a task that is only a question.
@@ -84,6 +86,9 @@ impl Action for Triage {
 pub struct Report {
     /// What you changed, and why.
     pub summary: String,
+    /// Only if the checks now need another setup: all of its commands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<String>,
 }
 
 /// Say that the checks can be run again.
@@ -95,6 +100,9 @@ pub struct Diagnosis {
     pub summary: String,
     /// Only for checks whose program was not found: the commands to run in their place.
     pub instead: Vec<String>,
+    /// Only if the checks need another setup: all of its commands, or `true` for none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<String>,
 }
 
 /// Hand in the review.

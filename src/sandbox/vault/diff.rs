@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MAX_OUTPUT_BYTES, Vault, fields, fill};
+use super::{MAX_OUTPUT_BYTES, Vault, fields};
 use crate::{
     bus::{
         approval::{FileChange, FileKind},
@@ -14,10 +14,7 @@ use crate::{
 const DIFF: [&str; 6] = ["diff-tree", "-r", "--abbrev", "--no-renames", "--no-ext-diff", "--no-textconv"];
 /// Far more than anyone reads. With these, an action fits in a frame even if every byte needs escaping.
 const MAX_DIFF_BYTES: usize = 8 << 20;
-const MAX_LIST_BYTES: usize = 2 << 20;
-/// How many of the files that Git calls binary are looked at, and how much of each.
-const MAX_SUSPECTS: usize = 64;
-const MAX_SUSPECT_BYTES: usize = 256 << 10;
+const MAX_LIST_BYTES: usize = 3 << 20;
 
 fn unshowable(failure: Failure) -> Failure {
     match failure.kind {
@@ -25,6 +22,24 @@ fn unshowable(failure: Failure) -> Failure {
             .because(format_args!("the diff cannot be shown: {failure}; ignore generated files, or land it in parts")),
         _ => failure,
     }
+}
+
+/// A file that differs, with its path as it is and the ids of its two versions.
+pub(super) struct Entry {
+    pub change: FileChange,
+    pub path: Vec<u8>,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// A patch as text. Bytes that are not UTF-8 are spelled out, so that no two differ unseen, and so is NUL.
+fn spelled_out(patch: &[u8]) -> String {
+    let mut text = String::with_capacity(patch.len());
+    for chunk in patch.utf8_chunks() {
+        text += &chunk.valid().replace('\0', "\\u0000");
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
 }
 
 /// The kind of file that a mode of Git's stands for.
@@ -39,32 +54,40 @@ pub fn file_kind(mode: &[u8]) -> Result<Option<FileKind>> {
 }
 
 impl Vault {
-    async fn compare(&self, arguments: &[&str], max_bytes: usize) -> Result<Vec<u8>> {
+    pub(super) async fn compare(&self, arguments: &[&str], max_bytes: usize) -> Result<Vec<u8>> {
         self.run(&[&DIFF[..], arguments].concat(), b"", 0, max_bytes).await
     }
 
-    pub async fn changes(&self, from: &str, to: &str) -> Result<Vec<FileChange>> {
-        let output = self.compare(&["-z", "--raw", "--numstat", from, to], MAX_LIST_BYTES).await.map_err(unshowable)?;
+    async fn entries(&self, from: &str, to: &str, paths: &[&str]) -> Result<Vec<Entry>> {
+        let arguments = [&["-z", "--raw", "--no-abbrev", "--numstat", from, to, "--"], paths].concat();
+        let output = self.compare(&arguments, MAX_LIST_BYTES).await.map_err(unshowable)?;
         let fields: Vec<_> = fields(&output).collect();
-        // Each file has a field of modes and one of its path, and after all of those, one of counts.
+        // Each file has a field of modes and ids and one of its path, and after all of those, one of counts.
         let (files, counts) = fields.split_at(fields.len() / 3 * 2);
-        let changes = files.chunks(2).zip(counts).map(|(file, counts)| {
+        let entries = files.chunks(2).zip(counts).map(|(file, counts)| {
             let mut counts = counts.split(|&byte| byte == b'\t').map(|count| str::from_utf8(count).ok()?.parse().ok());
-            Ok(FileChange {
-                path: String::from_utf8_lossy(file[1]).into(),
-                before: file_kind(file[0].get(1..7).unwrap_or_default())?,
-                after: file_kind(file[0].get(8..14).unwrap_or_default())?,
+            let word = |range| file[0].get(range).unwrap_or_default();
+            let change = FileChange {
+                path: spelled_out(file[1]),
+                before: file_kind(word(1..7))?,
+                after: file_kind(word(8..14))?,
                 lines: counts.next().flatten().zip(counts.next().flatten()),
-            })
+            };
+            let id = |range| String::from_utf8_lossy(word(range)).into_owned();
+            let before = change.before.map(|_| id(15..55));
+            let after = change.after.map(|_| id(56..96));
+            Ok(Entry { change, path: file[1].into(), before, after })
         });
-        changes.collect()
+        entries.collect()
     }
 
-    /// The diff to read, in which binary files are only named.
-    pub async fn diff(&self, from: &str, to: &str, paths: &[&str]) -> Result<String> {
-        let diff =
-            self.compare(&[&["--patch", from, to, "--"], paths].concat(), MAX_DIFF_BYTES).await.map_err(unshowable)?;
-        Ok(String::from_utf8_lossy(&diff).into())
+    pub async fn changes(&self, from: &str, to: &str) -> Result<Vec<FileChange>> {
+        Ok(self.entries(from, to, &[]).await?.into_iter().map(|entry| entry.change).collect())
+    }
+
+    /// Whether `from` has a file that `to` lacks.
+    pub async fn deletes_any(&self, from: &str, to: &str) -> Result<bool> {
+        Ok(!self.compare(&["-z", "--name-only", "--diff-filter=D", from, to], MAX_OUTPUT_BYTES).await?.is_empty())
     }
 
     pub async fn paths(&self, from: &str, to: &str) -> Result<Vec<Vec<u8>>> {
@@ -95,36 +118,18 @@ impl Vault {
         self.id(&["write-tree"]).await
     }
 
-    /// Deletes from the draft the files that only `to` has.
-    pub async fn delete_added(&self, from: &str, to: &str) -> Result<()> {
-        let added = self.compare(&["-z", "--name-only", "--diff-filter=A", from, to], MAX_LIST_BYTES).await?;
-        let mut delete = self.start("xargs", &["-0", "rm", "-f", "--"]).await?;
-        let pipe = delete.process.input.take();
-        tokio::join!(fill(pipe, &added), delete.gather(0)).1.map(drop)
-    }
-
     pub async fn status(&self, from: &str, to: &str, paths: &[&str]) -> Result<String> {
         self.id(&[&DIFF[..], &["--name-status", from, to, "--"], paths].concat()).await
     }
 
-    /// The changes and their diff, to decide on. One NUL makes a script binary to Git, so what is mostly text is shown.
-    pub async fn show(&self, from: &str, to: &str) -> Result<(Vec<FileChange>, String)> {
-        let (mut files, mut diff) = (self.changes(from, to).await?, self.diff(from, to, &[]).await?);
-        for file in files.iter_mut().filter(|file| file.lines.is_none() && file.after.is_some()).take(MAX_SUSPECTS) {
-            let room = MAX_SUSPECT_BYTES.min(MAX_DIFF_BYTES.saturating_sub(diff.len()));
-            let Ok(patch) = self.compare(&["--patch", "--text", from, to, "--", &file.path], room).await else {
-                continue;
-            };
-            let patch = String::from_utf8_lossy(&patch);
-            let Some((_, hunks)) = patch.split_once("\n@@") else { continue };
-            let odd =
-                hunks.chars().filter(|&c| c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace()));
-            if odd.count() * 10 <= hunks.len() {
-                file.lines = Some((hunks.matches("\n+").count() as u32, hunks.matches("\n-").count() as u32));
-                diff.push_str(&patch);
-            }
-        }
-        Ok((files, diff))
+    /// The changes in these paths, or in all, and their diff, to decide on. It has the text of every file that has any.
+    pub async fn show(&self, from: &str, to: &str, paths: &[&str]) -> Result<(Vec<FileChange>, String)> {
+        let mut entries = self.entries(from, to, paths).await?;
+        let arguments = [&["--patch", from, to, "--"], paths].concat();
+        let patch = self.compare(&arguments, MAX_DIFF_BYTES).await.map_err(unshowable)?;
+        let patch = self.reveal_text(&mut entries, patch, MAX_DIFF_BYTES).await?;
+        let diff = tokio::task::spawn_blocking(move || spelled_out(&patch)).await?;
+        Ok((entries.into_iter().map(|entry| entry.change).collect(), diff))
     }
 
     /// Sends the diff to apply.

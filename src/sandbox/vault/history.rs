@@ -1,5 +1,7 @@
 //! What a vault knows of commits that are also at a remote.
 
+use std::collections::BTreeSet;
+
 use super::{MAX_OUTPUT_BYTES, Vault, fields};
 use crate::{bus::channel::Reader, failure::Result};
 
@@ -46,12 +48,26 @@ impl Vault {
         Ok(fields(&listed).map(|path| String::from_utf8_lossy(path).into()).collect())
     }
 
-    /// Whether the repository keeps some files in another form than its folder has them: in LFS, or encrypted.
-    pub async fn has_filters(&self, commit: &str) -> Result<bool> {
+    /// The names at the top of a commit's files.
+    pub async fn top_names(&self, commit: &str) -> Result<Vec<String>> {
+        let listed = self.git(&["ls-tree", "-z", "--name-only", commit], b"").await?;
+        Ok(fields(&listed).map(|name| String::from_utf8_lossy(name).into()).collect())
+    }
+
+    /// Each file of a tree, as `MODE blob ID`, a tab, its path and a NUL.
+    pub async fn listing(&self, tree: &str) -> Result<Vec<u8>> {
+        self.git(&["ls-tree", "-r", "-z", tree], b"").await
+    }
+
+    /// The attributes that any `.gitattributes` of a commit sets, without their values.
+    pub async fn attributes(&self, commit: &str) -> Result<BTreeSet<String>> {
         let mut files = self.files(commit).await?;
         files.retain(|path| path.rsplit('/').next() == Some(".gitattributes"));
         let named: String = files.iter().map(|path| format!("{commit}:{path}\n")).collect();
         let rules = self.run(&["cat-file", "--batch"], named.as_bytes(), 0, MAX_OUTPUT_BYTES).await?;
-        Ok(["filter=", "working-tree-encoding="].iter().any(|rule| String::from_utf8_lossy(&rules).contains(rule)))
+        let rules = String::from_utf8_lossy(&rules);
+        let rules = rules.lines().filter(|rule| !rule.starts_with('#'));
+        let settings = rules.flat_map(|rule| rule.split_whitespace().skip(1));
+        Ok(settings.filter_map(|setting| setting.split('=').next()).map(Into::into).collect())
     }
 }

@@ -1,7 +1,10 @@
 //! A project's Git directory, which only the broker writes. Git runs in a cell, and reads no config but ours.
 
 mod diff;
+mod hidden_text;
 mod history;
+mod ignored;
+pub mod packs;
 mod snapshot;
 mod transfer;
 
@@ -154,7 +157,7 @@ impl Vault {
         self.id(&["rev-parse", &format!("{commit}^{{tree}}")]).await
     }
 
-    /// No ref names the commit: nothing is collected but by [`Self::collect`], which is told what to keep.
+    /// No ref names the commit: nothing is deleted but by `pruning`, which knows what to keep.
     pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
         let parents = parents.iter().flat_map(|parent| ["-p", parent]);
         self.id(&["commit-tree", tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await
@@ -200,11 +203,16 @@ impl Vault {
         Ok(Merged { tree, conflicts: fields.collect() })
     }
 
-    /// The tree of `onto`, with the changes that lead from `from` to `to`.
+    /// Merges into `onto` the changes that lead from the commit `from` to `to`, whatever their histories.
+    pub async fn merge_from(&self, from: &str, to: &str, onto: &str) -> Result<Merged> {
+        let ours = self.commit(&format!("{to}^{{tree}}"), &[from], "One side").await?;
+        let theirs = self.commit(&format!("{onto}^{{tree}}"), &[from], "The other side").await?;
+        self.merge(&ours, &theirs).await
+    }
+
+    /// The tree of `onto`, with the changes that lead from `from` to `to`. A conflict is an error.
     pub async fn replay(&self, from: &str, to: &str, onto: &str) -> Result<String> {
-        let ours = self.commit(&self.tree(to).await?, &[from], "One side").await?;
-        let theirs = self.commit(&self.tree(onto).await?, &[from], "The other side").await?;
-        let Merged { tree, conflicts } = self.merge(&ours, &theirs).await?;
+        let Merged { tree, conflicts } = self.merge_from(from, to, onto).await?;
         let files = text::one_line(&conflicts.join(", "), 1000);
         conflicts
             .is_empty()
@@ -224,15 +232,6 @@ impl Vault {
         let writable = [".", "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"];
         Running { or_code: 1, ..self.start("find", &writable).await? }.gather(0).await?;
         self.git(&["clean", "-ffdxq"], b"").await.map(drop)
-    }
-
-    /// Drops every object that none of these leads to.
-    pub async fn collect(&self, keep: &[String]) -> Result<()> {
-        let old = self.git(&["for-each-ref", "--format=delete %(refname)", "refs/gc"], b"").await?;
-        self.git(&["update-ref", "--stdin"], &old).await?;
-        let new: String = keep.iter().enumerate().map(|(n, id)| format!("create refs/gc/{n} {id}\n")).collect();
-        self.git(&["update-ref", "--stdin"], new.as_bytes()).await?;
-        self.git(&["gc", "--quiet", "--force", "--prune=now"], b"").await.map(drop)
     }
 }
 

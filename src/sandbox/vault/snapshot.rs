@@ -27,7 +27,20 @@ fn joined<'a>(paths: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
 impl Vault {
     pub async fn snapshot(&self) -> Result<String> {
         tokio::select! {
-            tree = self.write_tree() => tree,
+            tree = self.write_tree(true) => tree,
+            Err(failure) = self.refuse_pipes() => Err(failure),
+        }
+    }
+
+    /// The tree of the files that the index has, as they are now, and the new files that a snapshot would add.
+    pub async fn changed_and_new(&self) -> Result<(String, Vec<Vec<u8>>)> {
+        let look = async {
+            let tree = self.write_tree(false).await?;
+            let new = self.git(&["ls-files", "-z", "--others", "--exclude-standard"], b"").await?;
+            Ok((tree, caches::outside(&new).map(Vec::from).collect()))
+        };
+        tokio::select! {
+            seen = look => seen,
             Err(failure) = self.refuse_pipes() => Err(failure),
         }
     }
@@ -60,7 +73,7 @@ impl Vault {
         }
     }
 
-    async fn write_tree(&self) -> Result<String> {
+    async fn write_tree(&self, with_new_files: bool) -> Result<String> {
         let tracked =
             self.git(&["diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty"], b"").await?;
         let tracked: Vec<_> = fields(&tracked).collect();
@@ -68,7 +81,9 @@ impl Vault {
             tracked.chunks_exact(2).partition(|entry| matches!(entry[0].get(8..14), Some(b"000000" | b"160000")));
         self.update(&["--force-remove", "--stdin"], joined(gone.iter().map(|entry| entry[1]))).await?;
         let mut paths = joined(changed.iter().map(|entry| entry[1]));
-        paths.extend(self.untracked().await?);
+        if with_new_files {
+            paths.extend(self.untracked().await?);
+        }
         self.outwait_backdating(&paths).await;
         self.update(&["--add", "--remove", "--replace", "--stdin"], paths).await?;
         self.id(&["write-tree"]).await

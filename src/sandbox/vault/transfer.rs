@@ -1,6 +1,6 @@
 //! Files and history on their way into a vault, and out.
 
-use std::io;
+use std::{collections::HashMap, io};
 
 use tokio::io::AsyncWriteExt;
 
@@ -8,7 +8,8 @@ use super::{MAX_OUTPUT_BYTES, Vault, diff::file_kind, fields};
 use crate::{
     bus::{
         channel::{Reader, Writer},
-        sandbox::{ChangedFile, History},
+        folder::ChangedFile,
+        sandbox::History,
     },
     failure::Result,
     sandbox::disk,
@@ -40,6 +41,8 @@ impl Vault {
     }
 
     /// Reads the streams of `Manage::Add` or `Sync`, and gives the commit of those files. With `whole`, they are all.
+    ///
+    /// That commit has no parent, so that files which are no longer in the folder are not kept for its sake.
     pub async fn import(
         &self,
         parent: Option<&str>,
@@ -47,20 +50,21 @@ impl Vault {
         history: Option<&History>,
         stream: &mut Reader,
     ) -> Result<String> {
-        let mut parents = Vec::from_iter(parent.map(String::from));
+        let mut earlier = parent.map(String::from);
         if let Some(History { head, shallow }) = history {
             if !shallow.is_empty() {
                 let known = std::fs::read_to_string(self.git_dir.join("shallow")).unwrap_or_default();
                 disk::create_file(&self.git_dir.join("shallow"), &(known + shallow))?;
             }
             self.feed(&["git", "index-pack", "--stdin"], "", stream, "").await?;
-            parents.push(self.id(&["rev-parse", "--verify", "--end-of-options", head]).await?);
+            let head = self.id(&["rev-parse", "--verify", "--end-of-options", head]).await?;
+            earlier.get_or_insert(head);
         }
         let now = jiff::Timestamp::now().as_second();
         let mut commit = format!(
             "commit refs/new\nmark :1\ncommitter sim-one <sim-one@localhost> {now} +0000\ndata 21\nFiles from the folder\n"
         );
-        commit.extend(["from", "merge"].iter().zip(&parents).map(|(word, parent)| format!("{word} {parent}\n")));
+        commit.extend(earlier.iter().map(|earlier| format!("from {earlier}\n")));
         commit.extend(whole.then_some("deleteall\n"));
         // After `reset`, no ref is written.
         let commit = self
@@ -71,9 +75,10 @@ impl Vault {
                 "\nget-mark :1\nreset refs/new\ndone\n",
             )
             .await?;
-        match &parents[..] {
-            [only] if self.tree(only).await? == self.tree(&commit).await? => Ok(only.clone()),
-            _ => Ok(commit),
+        let tree = self.tree(&commit).await?;
+        match earlier {
+            Some(earlier) if self.tree(&earlier).await? == tree => Ok(earlier),
+            _ => self.commit(&tree, &[], "Files from the folder").await,
         }
     }
 
@@ -95,9 +100,18 @@ impl Vault {
             .await
     }
 
+    /// For each new file that Git takes for a renamed or copied one, the path of that.
+    async fn origins(&self, from: &str, to: &str) -> Result<HashMap<Vec<u8>, Vec<u8>>> {
+        let find = ["diff-tree", "-r", "-z", "--name-status", "-C30%", "-l2000", "--diff-filter=RC", from, to];
+        let listed = self.git(&find, b"").await?;
+        let listed: Vec<_> = fields(&listed).collect();
+        Ok(listed.chunks_exact(3).map(|entry| (entry[2].into(), entry[1].into())).collect())
+    }
+
     /// Gives the files that differ, and sends each one's content before and after, where it has any.
     pub async fn send_versions(&self, from: &str, to: &str, caller: &mut Writer) -> Result<Vec<ChangedFile>> {
         let listed = self.git(&["diff-tree", "-r", "-z", "--no-renames", from, to], b"").await?;
+        let mut origins = self.origins(from, to).await?;
         let (listed, mut files, mut blobs) = (fields(&listed).collect::<Vec<_>>(), Vec::new(), Vec::new());
         for entry in listed.chunks_exact(2) {
             let words: Vec<_> = entry[0][1..].split(|&byte| byte == b' ').collect();
@@ -109,7 +123,7 @@ impl Vault {
                     .flat_map(|id| [id, b"\n"])
                     .flatten(),
             );
-            files.push(ChangedFile { path: entry[1].into(), before, after });
+            files.push(ChangedFile { path: entry[1].into(), before, after, origin: origins.remove(entry[1]) });
         }
         self.pour(&["cat-file", "--batch=%(objectsize)"], &blobs, caller).await.map(|()| files)
     }

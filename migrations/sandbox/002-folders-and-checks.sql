@@ -1,0 +1,45 @@
+-- The random id by which the other services and the person's folder know a project.
+ALTER TABLE projects ADD COLUMN public_id TEXT NOT NULL DEFAULT '';
+UPDATE projects SET public_id = lower(hex(randomblob(16)));
+CREATE UNIQUE INDEX projects_by_public_id ON projects (public_id);
+
+-- What tells the project's folder from any other, and which of its files are withheld or included.
+ALTER TABLE projects ADD COLUMN folder TEXT NOT NULL DEFAULT '{}';
+UPDATE projects SET checkout = json_set(checkout, '$.position', json_object('branch', checkout ->> 'branch'))
+    WHERE checkout ->> 'branch' IS NOT NULL AND NOT checkout ->> 'follows';
+
+-- Where the owner's folder was when each session's last task began. Its change is for that branch.
+CREATE TABLE task_positions (
+    project  INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    session  TEXT NOT NULL,
+    position TEXT NOT NULL,
+    PRIMARY KEY (project, session)
+) STRICT, WITHOUT ROWID;
+
+-- Approved changes for a branch that the project is not on, until the folder is back there.
+CREATE TABLE held_changes (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    project  INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    position TEXT NOT NULL,
+    base     TEXT NOT NULL,
+    head     TEXT NOT NULL
+) STRICT;
+CREATE INDEX held_changes_by_project ON held_changes (project);
+
+-- Format 1 ran checks in the draft itself, where what no diff shows could make them pass.
+DELETE FROM evidence;
+-- A draft in which a check was cut short gets the files that it had before.
+INSERT OR REPLACE INTO saved_drafts SELECT id, session, base, checking, 1 FROM drafts WHERE checking NOT NULL;
+ALTER TABLE drafts DROP COLUMN checking;
+-- The commit of the draft's files as they last landed. What the checks of those files wrote may be kept.
+ALTER TABLE drafts ADD COLUMN landed TEXT;
+
+-- The draft that a proposal would land, so that finding the idle drafts reads no diff.
+ALTER TABLE proposals ADD COLUMN draft INTEGER;
+UPDATE proposals SET draft = proposal ->> '$.snapshot.draft';
+CREATE INDEX proposals_by_project ON proposals (project, draft);
+
+-- The project whose files an outcome may quote. 0 stands for any of the owner's, as format 1 did not say.
+ALTER TABLE effects ADD COLUMN project INTEGER;
+UPDATE effects SET project = 0;
+CREATE INDEX effects_by_project ON effects (project) WHERE project IS NOT NULL;

@@ -1,0 +1,178 @@
+//! Every step that a change takes in the person's folder as it now is, and whatever stands in the way.
+
+use std::{collections::HashSet, fmt, fs, os::unix::fs::PermissionsExt};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+use super::{
+    shown,
+    tree::{self, Content, Found, Tree},
+};
+use crate::{bus::approval::FileKind, cli::project::git};
+
+/// One file, as the project had it and as it now has it.
+pub struct Change<'a> {
+    pub path: &'a [u8],
+    pub before: Option<Content>,
+    pub after: Option<Content>,
+    /// The file that it was renamed or copied from.
+    pub origin: Option<&'a [u8]>,
+}
+
+pub struct Step<'a> {
+    pub path: &'a [u8],
+    /// What was there when the step was planned.
+    pub found: Found,
+    /// With the permissions that it keeps, if it has any to keep. None deletes the file.
+    pub new: Option<(Content, Option<u32>)>,
+    /// The same for the folders above it that have yet to be made, the nearest first.
+    pub folder_modes: Vec<u32>,
+    pub has_markers: bool,
+}
+
+pub enum Obstacle {
+    Forbidden,
+    Deleted,
+    Edited,
+    OwnFile,
+    CannotMerge,
+    ReadOnlyFolder,
+    /// A link or a file with this path stands where a folder should.
+    NoFolder(Vec<u8>),
+    /// It is a folder that holds this.
+    Holds(Vec<u8>),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forbidden => write!(f, "nothing is written into .git or outside the folder"),
+            Self::Deleted => write!(f, "you have deleted or moved it, and the change edits it"),
+            Self::Edited => write!(f, "you have changed it, and the change deletes it"),
+            Self::OwnFile => write!(f, "you have a file of your own there"),
+            Self::CannotMerge => write!(f, "you have changed it too, and it is no text that can be merged"),
+            Self::ReadOnlyFolder => write!(f, "you cannot write in its folder"),
+            Self::NoFolder(path) => write!(f, "{} is a link or a file, and the change needs a folder", shown(path)),
+            Self::Holds(path) => write!(f, "it is to become a file, and is a folder that holds {}", shown(path)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Plan<'a> {
+    /// Deletions come first, as a file may be giving way to a folder, or a folder to a file.
+    pub steps: Vec<Step<'a>>,
+    pub obstacles: Vec<(&'a [u8], Obstacle)>,
+}
+
+/// What one change comes to.
+enum Verdict<'a> {
+    /// The folder has it already.
+    Done,
+    Step(Step<'a>),
+    Obstacle(Obstacle),
+}
+
+pub fn make<'a>(tree: &Tree, changes: &'a [Change]) -> Result<Plan<'a>> {
+    let (deletions, writes): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.after.is_none());
+    let mut plan = Plan::default();
+    let mut deleted = HashSet::new();
+    for change in deletions.into_iter().chain(writes) {
+        match judge(tree, change, &deleted).with_context(|| format!("cannot read {}", shown(change.path)))? {
+            Verdict::Done => {}
+            Verdict::Step(_) if !tree.may_write_beside(change.path) => {
+                plan.obstacles.push((change.path, Obstacle::ReadOnlyFolder));
+            }
+            Verdict::Step(step) => {
+                deleted.extend(step.new.is_none().then_some(change.path));
+                plan.steps.push(step);
+            }
+            Verdict::Obstacle(obstacle) => plan.obstacles.push((change.path, obstacle)),
+        }
+    }
+    Ok(plan)
+}
+
+fn is_allowed(path: &[u8]) -> bool {
+    let is_forbidden = |part: &[u8]| {
+        matches!(part, b"" | b"." | b"..") || part.eq_ignore_ascii_case(b".git") || part == tree::STAGING.as_bytes()
+    };
+    !path.split(|&byte| byte == b'/').any(is_forbidden)
+}
+
+/// `deleted` has the files that earlier steps delete.
+fn judge<'a>(tree: &Tree, change: &Change<'a>, deleted: &HashSet<&[u8]>) -> Result<Verdict<'a>> {
+    if !is_allowed(change.path) {
+        return Ok(Verdict::Obstacle(Obstacle::Forbidden));
+    }
+    let found = tree.look(change.path)?;
+    let step =
+        |new, has_markers| Step { path: change.path, found: found.clone(), new, folder_modes: Vec::new(), has_markers };
+    let Some(after) = &change.after else {
+        return Ok(match &found {
+            Found::File { content, .. } if Some(content) == change.before.as_ref() => Verdict::Step(step(None, false)),
+            Found::File { .. } | Found::Special => Verdict::Obstacle(Obstacle::Edited),
+            Found::Nothing | Found::Folder | Found::Behind(_) => Verdict::Done,
+        });
+    };
+    if let Found::File { content, mode } = &found {
+        let replace = |new: Content, has_markers| {
+            let mode = (content.kind != FileKind::Symlink).then_some(*mode);
+            Verdict::Step(step(Some((new, mode)), has_markers))
+        };
+        return Ok(match &change.before {
+            _ if content == after => Verdict::Done,
+            Some(before) if content == before => replace(after.clone(), false),
+            Some(before) => match merge(content, before, after)? {
+                Some((merged, has_markers)) => replace(merged, has_markers),
+                None => Verdict::Obstacle(Obstacle::CannotMerge),
+            },
+            None => Verdict::Obstacle(Obstacle::OwnFile),
+        });
+    }
+    let obstacle = match &found {
+        Found::Behind(path) if !deleted.contains(&path[..]) => Some(Obstacle::NoFolder(path.clone())),
+        _ if change.before.is_some() => Some(Obstacle::Deleted),
+        Found::Special => Some(Obstacle::OwnFile),
+        Found::Folder => {
+            tree.files_under(change.path)?.into_iter().find(|file| !deleted.contains(&file[..])).map(Obstacle::Holds)
+        }
+        _ => None,
+    };
+    if let Some(obstacle) = obstacle {
+        return Ok(Verdict::Obstacle(obstacle));
+    }
+    // A private file that is renamed stays private, and so does its folder.
+    let origin = change.origin.filter(|origin| is_allowed(origin));
+    let mode = origin.and_then(|origin| tree.mode_of_file(origin));
+    let folder_modes = origin.map(|origin| tree.modes_of_folders_left(origin, change.path)).unwrap_or_default();
+    Ok(Verdict::Step(Step { folder_modes, ..step(Some((after.clone(), mode)), false) }))
+}
+
+/// The three-way merge, and whether it has conflict markers. None for a link or a binary file.
+fn merge(now: &Content, before: &Content, after: &Content) -> Result<Option<(Content, bool)>> {
+    if [now, before, after].iter().any(|version| version.kind == FileKind::Symlink) {
+        return Ok(None);
+    }
+    let kind = if now.kind == before.kind { after.kind } else { now.kind };
+    // One side has changed only the mode.
+    if now.bytes == before.bytes || now.bytes == after.bytes || before.bytes == after.bytes {
+        let bytes = if now.bytes == before.bytes { &after.bytes } else { &now.bytes };
+        return Ok(Some((Content { kind, bytes: bytes.clone() }, false)));
+    }
+    let digest = Sha256::new().chain_update(&before.bytes).chain_update([0]).chain_update(&after.bytes).finalize();
+    let label = format!("sim-one {}", hex::encode(&digest[..4]));
+    if memchr::memmem::find(&now.bytes, format!("\n>>>>>>> {label}").as_bytes()).is_some() {
+        // An earlier run got this far.
+        return Ok(Some((now.clone(), true)));
+    }
+    let dir = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    for (name, version) in [("now", now), ("before", before), ("after", after)] {
+        fs::write(dir.path().join(name), &version.bytes)?;
+    }
+    let arguments = ["merge-file", "-p", "-L", "yours", "-L", "before", "-L", &label, "now", "before", "after"];
+    let merged = git::command(dir.path(), arguments).output()?;
+    let conflicts = merged.status.code().filter(|&conflicts| conflicts < 128);
+    Ok(conflicts.map(|conflicts| (Content { kind, bytes: merged.stdout }, conflicts > 0)))
+}

@@ -1,0 +1,179 @@
+//! Gives a folder what has been approved for it: each change on the branch that its task began on, and then the commits.
+//!
+//! The broker hears of each last, and each can be done twice. So the next run finishes one that was cut short.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::{
+    apply::{self, OnObstacle},
+    deliver, git,
+    listing::{self, Stamp},
+    manage,
+    state::{Manifest, State},
+};
+use crate::{
+    bus::{
+        folder::{ChangedFile, PendingChange, Position, ProjectFolder},
+        sandbox::{Action, Manage, Project},
+    },
+    cli::{output::remark, sandbox},
+    instance::Instance,
+    text,
+};
+
+/// What the person has said to `sim-one project apply`.
+#[derive(Default, clap::Args)]
+pub struct Overrides {
+    /// Apply it on this branch although its task began on another, or during a merge or a rebase
+    #[arg(long)]
+    here: bool,
+    /// With --here, apply what waits for this branch
+    #[arg(long, value_name = "BRANCH", requires = "here")]
+    from: Option<String>,
+    /// Keep whatever of yours is in the way, and apply the other files
+    #[arg(long)]
+    keep_mine: bool,
+}
+
+#[derive(Default)]
+pub struct Report {
+    /// The broker's record has changed.
+    pub has_applied: bool,
+    /// There are conflict markers, or a commit could not be made.
+    pub needs_attention: bool,
+    /// The project has a change or a commit that the folder still lacks.
+    pub is_behind: bool,
+    /// A change that was set aside for a branch still waits.
+    pub has_held: bool,
+}
+
+impl Report {
+    pub fn is_clean(&self) -> bool {
+        !self.needs_attention && !self.is_behind
+    }
+}
+
+/// The position whose changes are to be applied.
+fn chosen(changes: &[PendingChange], current: Option<Position>, overrides: &Overrides) -> Result<Option<Position>> {
+    let mut waiting: Vec<&Position> = Vec::new();
+    for position in changes.iter().filter_map(|change| change.position.as_ref()) {
+        if !waiting.contains(&position) {
+            waiting.push(position);
+        }
+    }
+    if let Some(from) = &overrides.from {
+        let named = waiting.into_iter().find(|position| position.name() == from);
+        return Ok(Some(named.with_context(|| format!("no change waits for {from}"))?.clone()));
+    }
+    match waiting[..] {
+        _ if !overrides.here || waiting.iter().any(|position| Some(*position) == current.as_ref()) => Ok(current),
+        [] => Ok(current),
+        [only] => Ok(Some(only.clone())),
+        _ => {
+            let names = Vec::from_iter(waiting.iter().map(|position| position.name()));
+            bail!("changes wait for {}; name one with --from", text::one_line(&names.join(", "), 400))
+        }
+    }
+}
+
+pub async fn apply(instance: &Instance, top: &Path, known: &ProjectFolder, overrides: &Overrides) -> Result<Report> {
+    let ProjectFolder { project, pending, .. } = known;
+    let slug = &project.slug;
+    let mut report = Report::default();
+    if pending.changes.is_empty() && pending.branches.is_empty() {
+        return Ok(report);
+    }
+    let repository = git::Repository::around(top);
+    let current = repository.as_ref().and_then(|repository| repository.position(top, git::branch(top)));
+    let wanted = chosen(&pending.changes, current, overrides)?;
+    let unfinished = repository.and_then(|repository| repository.unfinished_operation(top));
+    let on_obstacle = if overrides.keep_mine { OnObstacle::Skip } else { OnObstacle::ApplyNothing };
+
+    let mut is_obstructed = false;
+    for change in &pending.changes {
+        let elsewhere = change.position.as_ref().filter(|position| Position::differ(Some(position), wanted.as_ref()));
+        // The project's own change is looked at in any case: if it was undone, nothing is left to wait for.
+        let versions = match elsewhere.is_some() && change.held.is_some() {
+            true => None,
+            false => Some(versions(instance, project, change).await?),
+        };
+        let mut is_applied = versions.as_ref().is_some_and(|(_, files)| files.is_empty());
+        match (&versions, elsewhere, unfinished) {
+            _ if is_applied => {}
+            (_, Some(position), _) => remark(&format!(
+                "An approved change waits for {}, where its task began. Switch back and run `sim-one project apply \
+                 {slug}`, or add --here to apply it where you are.",
+                text::one_line(&position.to_string(), 300)
+            )),
+            (_, _, Some(operation)) if !overrides.here => remark(&format!(
+                "An approved change waits, as {operation} is under way. Finish it and run `sim-one project apply \
+                 {slug}`, or add --here to apply it now."
+            )),
+            (Some((contents, files)), ..) if !is_obstructed => {
+                let outcome = apply::files(top, files, contents, on_obstacle)
+                    .with_context(|| format!("the change stays pending; `sim-one project apply {slug}` tries again"))?;
+                is_obstructed = outcome == apply::Outcome::Obstructed;
+                is_applied = !is_obstructed;
+                report.needs_attention |= outcome == apply::Outcome::AppliedWithMarkers;
+                if is_obstructed {
+                    remark(&format!(
+                        "The change stays pending. Move that aside and run `sim-one project apply {slug}`, or add \
+                         --keep-mine to leave those files out. `sim-one project undo {slug}` drops the change."
+                    ));
+                }
+            }
+            _ => {}
+        }
+        match versions.filter(|_| is_applied) {
+            Some((_, files)) => {
+                note_applied(instance, project, change, files).await?;
+                report.has_applied = true;
+            }
+            None if change.held.is_some() => report.has_held = true,
+            None => report.is_behind = true,
+        }
+    }
+
+    if let Some(operation) = unfinished.filter(|_| !pending.branches.is_empty() && !report.is_behind) {
+        remark(&format!(
+            "An approved commit waits, as {operation} is under way. Finish it and run `sim-one project apply {slug}`."
+        ));
+        report.is_behind = true;
+    }
+    for branch in pending.branches.iter().filter(|_| !report.is_behind) {
+        let pack = Manage::Pack { project: slug.clone(), branch: branch.clone() };
+        let (pack, ()) = sandbox::capture(instance, Action::Manage(pack)).await?;
+        report.needs_attention |= !deliver::branch(top, branch, &pack)?;
+        manage::<()>(instance, Manage::Delivered { project: slug.clone(), branch: branch.clone() }).await?;
+        report.has_applied = true;
+    }
+    Ok(report)
+}
+
+async fn versions(
+    instance: &Instance,
+    project: &Project,
+    change: &PendingChange,
+) -> Result<(Vec<u8>, Vec<ChangedFile>)> {
+    let versions = Manage::Versions { project: project.slug.clone(), change: change.clone() };
+    sandbox::capture(instance, Action::Manage(versions)).await
+}
+
+async fn note_applied(
+    instance: &Instance,
+    project: &Project,
+    change: &PendingChange,
+    files: Vec<ChangedFile>,
+) -> Result<()> {
+    let state = State::of(&project.id)?;
+    let mut manifest = state.manifest();
+    if change.held.is_none() && manifest.commit == change.base {
+        // Whatever the folder now has at these paths is sent next time.
+        manifest.files.splice(0..0, files.into_iter().map(|file| (file.path.into(), Stamp::UNKNOWN)));
+        listing::put_in_order(&mut manifest.files);
+        state.save_manifest(&Manifest { commit: change.head.clone(), ..manifest })?;
+    }
+    manage(instance, Manage::Applied { project: project.slug.clone(), change: change.clone() }).await
+}

@@ -1,0 +1,95 @@
+//! What the person's command remembers of a project on their side: what it last sent, and the last conversation.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use super::listing::Files;
+use crate::{
+    bus::{folder::FolderRecord, project::ProjectId, sandbox::Project},
+    cli::{file, login},
+    instance::{self, Instance},
+};
+
+/// The folder's files as `commit` has them.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Manifest {
+    pub commit: String,
+    pub files: Files,
+}
+
+/// What format 1 kept for the path of a folder.
+#[derive(Default, Deserialize)]
+struct Format1Notes {
+    session: Option<String>,
+    included: BTreeSet<Vec<u8>>,
+    withheld: BTreeSet<Vec<u8>>,
+}
+
+/// A file that is missing or damaged only means that everything is sent again.
+fn load<T: Default + DeserializeOwned>(file: &Path) -> T {
+    fs::read(file).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
+}
+
+fn save(path: &Path, value: &impl Serialize) -> Result<()> {
+    file::replace(path, &postcard::to_stdvec(value)?, 0o600)
+}
+
+/// Keeps a second command out of the folder that has this inode.
+pub fn lock(inode: u64) -> Result<File> {
+    let dir = login::state_dir()?.join("locks");
+    instance::create_private_dir(&dir)?;
+    let file = File::create(dir.join(inode.to_string()))?;
+    Ok(file.lock().map(|()| file)?)
+}
+
+pub struct State(PathBuf);
+
+impl State {
+    pub fn of(project: &ProjectId) -> Result<Self> {
+        Ok(Self(login::state_dir()?.join("projects").join(project.as_str())))
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        load(&self.0.join("manifest"))
+    }
+
+    pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        save(&self.0.join("manifest"), manifest)
+    }
+
+    pub fn last_session(&self) -> Option<String> {
+        load(&self.0.join("session"))
+    }
+
+    pub fn save_session(&self, session: &str) -> Result<()> {
+        if self.last_session().as_deref() == Some(session) {
+            return Ok(());
+        }
+        save(&self.0.join("session"), &Some(session))
+    }
+
+    pub fn delete(self) {
+        let _ = fs::remove_dir_all(self.0);
+    }
+
+    /// Takes over what format 1 kept of this project's folder, and gives it as a record.
+    pub fn migrate(&self, instance: &Instance, project: &Project) -> Result<FolderRecord> {
+        let key = [instance.run_dir().as_os_str().as_encoded_bytes(), b"\0", project.source.as_bytes()].concat();
+        let dir = login::state_dir()?.join("folders").join(hex::encode(&Sha256::digest(key)[..16]));
+        let Format1Notes { session, mut included, mut withheld } = load(&dir.join("notes"));
+        if let Some(session) = session.filter(|_| self.last_session().is_none()) {
+            self.save_session(&session)?;
+        }
+        // The broker knew some of them too, which counts after a restore.
+        included.extend(project.checkout.included.iter().map(|path| path.as_bytes().to_vec()));
+        withheld.extend(project.checkout.withheld.iter().map(|path| path.as_bytes().to_vec()));
+        Ok(FolderRecord { included, withheld, ..FolderRecord::default() })
+    }
+}

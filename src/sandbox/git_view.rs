@@ -1,0 +1,152 @@
+//! The Git objects that a sandbox sees: the history of the repository's `HEAD`, and the files that its draft began with.
+//!
+//! A vault also holds other people's drafts, changes that were denied and files that are no longer sent. So no sandbox
+//! gets the vault. Each draft has a Git directory of its own, its view, whose packs hold exactly those objects.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Sandbox, disk,
+    drafts::Draft,
+    projects::Locked,
+    vault::{
+        Vault,
+        packs::{self, Effort},
+    },
+};
+use crate::{failure::Result, name::Name};
+
+/// The folders of the vault that hold the packs of the history, which views link to, and the views.
+pub const HISTORY_DIR: &str = "history";
+pub const VIEWS_DIR: &str = "views";
+pub const HISTORY_LIST: &str = "history.json";
+/// With more packs than this, all but the first become one.
+const MAX_HISTORY_PACKS: usize = 16;
+
+/// A pack of what leads to `tip`, and to the tip of no earlier pack.
+#[derive(Serialize, Deserialize)]
+struct HistoryPack {
+    tip: String,
+    name: String,
+}
+
+/// What a view was made for.
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    head: Option<String>,
+    base: String,
+    /// The files of `base`, as a commit on top of `head`.
+    commit: String,
+}
+
+/// A file that is missing or damaged only means that its packs are written again.
+fn read<T: serde::de::DeserializeOwned>(file: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(file).ok()?).ok()
+}
+
+fn write(file: &Path, value: &impl Serialize) -> Result<()> {
+    disk::create_file(file, &serde_json::to_string(value).expect("it is plain data"))
+}
+
+/// The packs of exactly the history of `head`. Those of an earlier head are kept as far as they are part of it.
+async fn history_packs(locked: &Locked, vault: &Vault, head: &str) -> Result<Vec<HistoryPack>> {
+    let list = locked.history_list();
+    let mut history: Vec<HistoryPack> = read(&list).unwrap_or_default();
+    if history.last().is_some_and(|newest| newest.tip == head) {
+        return Ok(history);
+    }
+    let mut fork = None;
+    while let Some(newest) = history.last()
+        && !vault.leads_to(&newest.tip, head).await
+    {
+        // A pack that ends at the fork serves both branches from then on.
+        fork = vault.merge_base(&newest.tip, head).await;
+        history.pop();
+    }
+    if history.len() >= MAX_HISTORY_PACKS {
+        history.truncate(1);
+    }
+    for tip in fork.into_iter().chain([head.to_owned()]) {
+        let known = Vec::from_iter(history.iter().map(|pack| pack.tip.clone()));
+        if !known.contains(&tip) {
+            let name = vault.write_pack(HISTORY_DIR, std::slice::from_ref(&tip), &known, Effort::Fast).await?;
+            history.push(HistoryPack { tip, name });
+        }
+    }
+    write(&list, &history)?;
+    let names = Vec::from_iter(history.iter().map(|pack| &*pack.name));
+    packs::keep_only(&locked.git_dir().join(HISTORY_DIR), &names)?;
+    Ok(history)
+}
+
+impl Locked {
+    /// The file that lists the packs of the history.
+    pub fn history_list(&self) -> PathBuf {
+        self.git_dir().join(HISTORY_LIST)
+    }
+
+    pub fn view_dir(&self, draft: &Name) -> PathBuf {
+        self.git_dir().join(VIEWS_DIR).join(&**draft)
+    }
+
+    /// Gives the view this index of the vault's, from which the file tools learn what is tracked.
+    pub fn show_index(&self, draft: &Name, index_file: &str) -> Result<()> {
+        // Git replaces an index and never writes into it, so the link keeps this state.
+        disk::link(&self.git_dir().join(index_file), &self.view_dir(draft).join("index"))
+    }
+}
+
+impl Sandbox {
+    /// Brings the draft's view up to date. Gives the commit that stands for the draft's base there.
+    pub async fn update_view(&self, locked: &Locked, draft: &Draft) -> Result<String> {
+        let view = locked.view_dir(&draft.name);
+        let head = locked.project.checkout.head.clone();
+        let contents_file = view.join("contents.json");
+        if let Some(contents) = read::<Contents>(&contents_file)
+            && contents.head == head
+            && contents.base == draft.base
+        {
+            return Ok(contents.commit);
+        }
+        disk::delete_file(&contents_file)?;
+        let pack_dir = view.join("objects/pack");
+        disk::create_dir(&locked.git_dir().join(VIEWS_DIR))?;
+        for dir in [view.clone(), view.join("refs"), view.join("info"), view.join("objects"), pack_dir.clone()] {
+            disk::create_dir(&dir)?;
+        }
+
+        let vault = locked.vault(&self.site).await?;
+        let mut names = Vec::new();
+        if let Some(head) = &head {
+            names.extend(history_packs(locked, &vault, head).await?.into_iter().map(|pack| pack.name));
+        }
+        for file in names.iter().flat_map(|name| packs::pack_files(name)) {
+            disk::link(&locked.git_dir().join(HISTORY_DIR).join(&file), &pack_dir.join(&file))?;
+        }
+        let tree = vault.tree(&draft.base).await?;
+        let commit = match &head {
+            Some(head) if vault.tree(head).await? == tree => head.clone(),
+            _ => {
+                let commit = vault.commit(&tree, head.as_deref().as_slice(), "Uncommitted work").await?;
+                let dir = format!("{VIEWS_DIR}/{}/objects/pack", draft.name);
+                names.push(vault.write_pack(&dir, std::slice::from_ref(&commit), head.as_slice(), Effort::Fast).await?);
+                commit
+            }
+        };
+        // What a person has stashed in a draft that only they use needs the base that it was made on.
+        let stash = locked.files_dir(&draft.name).join(".git/refs/stash");
+        if draft.session.is_some() || stash.symlink_metadata().is_err() {
+            packs::keep_only(&pack_dir, &Vec::from_iter(names.iter().map(String::as_str)))?;
+        }
+        for file in ["shallow", "info/exclude"] {
+            if let Ok(content) = std::fs::read_to_string(locked.git_dir().join(file)) {
+                disk::create_file(&view.join(file), &content)?;
+            }
+        }
+        disk::create_file(&view.join("HEAD"), &format!("{commit}\n"))?;
+        write(&contents_file, &Contents { head, base: draft.base.clone(), commit: commit.clone() })?;
+        Ok(commit)
+    }
+}
