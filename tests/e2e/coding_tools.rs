@@ -55,6 +55,117 @@ async fn an_edit_of_one_line_leaves_every_other_byte_with_crlf_a_bom_or_no_final
 }
 
 #[tokio::test]
+async fn only_ascii_is_written_to_a_file_whose_encoding_is_unknown() {
+    let (sim, team) = with_repository(&[("utf8", "name\n")]).await;
+    let make = r"printf 'caf\351\nname\n' >latin; printf '\377\376a\0\n\0' >wide; printf 'a\0\n\0' >unmarked";
+    sim.at_home(make).await;
+    let both = json!({ "edits": [edit("utf8", "name", "lost").1, edit("latin", "name", "Müller").1] });
+    let write = |path, content| ("write_file", json!({ "path": path, "content": content }));
+    let made = [
+        (edit("latin", "name", "Müller"), "latin is unchanged: it is not UTF-8 and its encoding is unknown, so `ü`"),
+        (edit("latin", "caf\u{fffd}", "tea"), "its encoding is unknown"),
+        (("edit_files", both), "edit 2 failed, so none was made"),
+        (write("latin", "café\n"), "its encoding is unknown"),
+        (write("wide", "b\n"), "it is UTF-16"),
+        (edit("wide", "a", "b"), "it is UTF-16"),
+        (edit("unmarked", "a", "bc"), "UTF-16 without a byte order mark"),
+        (("read_file", json!({ "path": "latin", "line": 2 })), "[latin is not UTF-8, and its encoding is unknown."),
+        (("read_file", json!({ "path": "wide" })), "[wide is UTF-16, so only shell can change it.]\n1\ta"),
+        (edit("latin", "name", "Mueller"), "Edited"),
+        (edit("utf8", "name", "Müller"), "Edited"),
+    ];
+    let (calls, expected): (Vec<_>, Vec<_>) = made.into_iter().unzip();
+    for (result, expected) in results(&sim, &team, &calls).await.iter().zip(expected) {
+        assert_holds(result, expected);
+    }
+    let files = ["latin", "wide", "unmarked", "utf8"].map(|file| std::fs::read(sim.source().join(file)).unwrap());
+    let expected: [&[u8]; 4] = [b"caf\xe9\nMueller\n", b"\xff\xfea\0\n\0", b"a\0\n\0", "Müller\n".as_bytes()];
+    assert_eq!(files, expected);
+}
+
+#[tokio::test]
+async fn a_tracked_or_included_file_is_found_whatever_ignores_it() {
+    let source = "def report(): pass\n";
+    let mut files = ["a.py", "scripts-old/b.py", "scripts/gone.py", "scripts/report.py", "node_modules/kept/c.py"]
+        .map(|file| (file, source))
+        .to_vec();
+    files.push(("scripts/sub/d.py", source));
+    let (sim, team) = with_repository(&files).await;
+    let ignore = "echo 'scripts/*' >.gitignore; cp a.py scripts/included.py";
+    sim.at_home(ignore).await;
+    sim.code_unasked(&["--include", "scripts/included.py", "change nothing"]).await;
+    let change = "rm -rf .git scripts/gone.py; cp a.py scripts/ignored.py; echo broken >~/.gitconfig";
+    let made = [
+        ("shell", json!({ "command": change })),
+        ("list_files", json!({})),
+        ("search", json!({ "pattern": "report" })),
+        ("symbols", json!({ "find": "definitions", "name": "report" })),
+        ("list_files", json!({ "path": "/workspace/repos/app/scripts/", "glob": "!sub" })),
+        ("read_file", json!({ "path": "report.py" })),
+    ];
+    let results = results(&sim, &team, &made).await;
+    let found = [
+        "a.py",
+        "node_modules/kept/c.py",
+        "scripts/included.py",
+        "scripts/report.py",
+        "scripts/sub/d.py",
+        "scripts-old/b.py",
+    ];
+    let each = |rest: &str| found.map(|file| format!("{file}{rest}")).join("\n");
+    assert_eq!(results[1], format!(".gitignore\n{}", each("")));
+    assert_eq!(results[2..4], [each(":1: def report(): pass"), each(":1-1: def report(): pass")]);
+    assert_eq!(results[4], "scripts/included.py\nscripts/report.py");
+    assert_holds(&results[5], "Did you mean scripts/report.py?");
+    assert_holds(team.asked(Triage)[0].last(), "scripts/report.py");
+}
+
+#[tokio::test]
+async fn the_rules_of_the_folders_above_a_project_hide_files_too_unless_a_glob_names_them() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.at_home("mv .git ..; echo '*.log' >../.gitignore; git add .; git commit -qam moved").await;
+    team.will(
+        Implementer,
+        [runs("touch b.log"), calls("list_files", "{}"), calls("list_files", json!({ "glob": "*.log" }))],
+    );
+    sim.code_unasked(&["do it"]).await;
+    assert_eq!(team.results(Implementer)[1..], ["a", "b.log"]);
+}
+
+/// Each answer is that of ripgrep 15.2, as `rg --sort path -l --glob GLOB hit PATH` at the top, or else run in `PATH`.
+#[tokio::test]
+async fn a_glob_selects_the_files_that_ripgrep_does() {
+    let files = ["[id]/x/d.py", "src/b.py", "src/uv.lock", "src/x/a.py", "uv.lock", "x/c.py"];
+    let (sim, team) = with_repository(&files.map(|file| (file, "hit\n"))).await;
+    let cases = [
+        ("", "!uv.lock", "[id]/x/d.py src/b.py src/x/a.py x/c.py"),
+        ("", "!x", "src/b.py src/uv.lock uv.lock"),
+        ("", "!src/**", "[id]/x/d.py uv.lock x/c.py"),
+        ("", "x/*.py", "x/c.py"),
+        ("", "/uv.lock", "uv.lock"),
+        ("src", "x/*.py", "src/x/a.py"),
+        ("./src/", "src/x/*.py", "src/x/a.py"),
+        ("src", "!x/*.py", "src/b.py src/uv.lock"),
+        ("src", "!x/", "src/b.py src/uv.lock"),
+        ("src", "!src", "src/b.py src/uv.lock src/x/a.py"),
+        ("src", "*.{lock,txt}", "src/uv.lock"),
+        ("[id]", "x/*.py", "[id]/x/d.py"),
+        ("uv.lock", "*.py", "uv.lock"),
+    ];
+    let made = cases.iter().flat_map(|(path, glob, _)| {
+        [
+            ("list_files", json!({ "path": path, "glob": glob })),
+            ("search", json!({ "pattern": "hit", "path": path, "glob": glob })),
+        ]
+    });
+    let results = results(&sim, &team, &made.collect::<Vec<_>>()).await;
+    for (pair, (path, glob, expected)) in results.chunks(2).zip(cases) {
+        let found = [&pair[0], &pair[1].replace(":1: hit", "")].map(|files| files.replace('\n', " "));
+        assert_eq!(found, [expected; 2], "{glob} in {path}");
+    }
+}
+
+#[tokio::test]
 async fn text_that_matches_twice_or_only_with_other_quotes_is_refused_with_the_places() {
     let (sim, team) = with_repository(&[("src/a", "x = 1\nsay(“hi”)\nx = 1\n"), ("b", "1\n")]).await;
     let both =

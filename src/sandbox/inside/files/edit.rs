@@ -1,4 +1,5 @@
-//! Writing and editing. Every byte that was not asked to change stays: line ends, a byte order mark, broken UTF-8.
+//! Writing and editing. Every byte that was not asked to change stays: line ends, a byte order mark, and text in
+//! another encoding.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::load;
+use super::{encoding::Encoding, git, load};
 use crate::{
     bus::work::{Edit, Write},
     text,
@@ -74,11 +75,10 @@ fn is_crlf(content: &[u8], offset: usize) -> bool {
 pub fn write(Write { path, content }: &Write) -> Result<String> {
     let (file, old) = (destination(path)?, Path::new(path).is_file().then(|| load(path)).transpose()?);
     let before = old.as_deref().unwrap_or_default();
+    Encoding::of(before).must_hold(content).with_context(|| format!("{path} is unchanged"))?;
     let mark = if before.starts_with(BOM.as_bytes()) && !content.starts_with(BOM) { BOM } else { "" };
     store([(file, [mark, &with_line_ends(content, is_crlf(before, 0))].concat().into_bytes())].into())?;
-    let mut git = std::process::Command::new("git");
-    git.args(["--git-dir=/sim-one/git", "--work-tree=.", "check-ignore", "-q", "--no-index", "--", path]);
-    let is_ignored = old.is_none() && git.output().is_ok_and(|ignored| ignored.status.success());
+    let is_ignored = old.is_none() && git::is_ignored(path);
     let warning =
         if is_ignored { " Git ignores this path, so it lands only if the person has included it." } else { "" };
     Ok(format!(
@@ -137,10 +137,9 @@ fn lines(content: &[u8], places: &[Range<usize>]) -> String {
 fn replace(content: &[u8], Edit { old, new, all, .. }: &Edit) -> Result<(Vec<u8>, String)> {
     ensure!(!old.is_empty(), "`old` is empty. Give the text to replace, or use write_file for a whole file");
     ensure!(old != new, "`old` and `new` are the same");
-    ensure!(
-        encoding_rs::Encoding::for_bom(content).is_none_or(|(encoding, _)| encoding == encoding_rs::UTF_8),
-        "it is UTF-16; change it with shell"
-    );
+    let encoding = Encoding::of(content);
+    encoding.must_hold(new)?;
+    encoding.must_hold(old)?;
     let exact = regex(&regex::escape(&old.replace("\r\n", "\n")).replace('\n', r"\r?\n"))?;
     let places: Vec<_> = if *all {
         exact.find_iter(content).map(|found| found.range()).collect()
@@ -215,11 +214,16 @@ mod tests {
         replace(content, &edit).map(|(content, _)| content).map_err(|error| error.to_string())
     }
 
+    /// In any encoding. A NUL would make the file binary.
+    fn text_bytes() -> impl Strategy<Value = Vec<u8>> {
+        prop::collection::vec(1..=u8::MAX, 0..100)
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn an_edit_changes_no_other_byte(before: Vec<u8>, after: Vec<u8>, crlf: bool) {
+        fn an_edit_changes_no_other_byte(before in text_bytes(), after in text_bytes(), crlf: bool) {
             let end = if crlf { "\r\n" } else { "\n" };
             let file = |middle: String| [b"x", &before[..], middle.as_bytes(), &after].concat();
             let result = edited(&file(format!("<one>{end}<two>")), "<one>\n<two>", "<1>\n\n<2>");

@@ -2,8 +2,11 @@
 //! could not. Each error says what to do instead.
 
 mod edit;
+mod encoding;
 mod find;
+mod git;
 mod symbols;
+mod walk;
 
 use std::{
     fmt::Write,
@@ -15,6 +18,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use self::encoding::Encoding;
 use crate::{
     bus::work::{Files, List, Read},
     text,
@@ -86,14 +90,17 @@ fn clipped(line: &str, max_bytes: usize) -> String {
 
 fn read(Read { path, line, count }: &Read) -> Result<String> {
     let bytes = load(path)?;
+    let encoding = Encoding::of(&bytes);
+    ensure!(encoding != Encoding::Binary, "{path} is a binary file of {} bytes", bytes.len());
+    // This follows a byte order mark, also that of UTF-16.
     let (content, _, _) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!text::head(&content, 8000).contains('\0'), "{path} is a binary file of {} bytes", bytes.len());
     let (first, total) = ((*line).max(1), content.lines().count());
     if total == 0 {
         return Ok(format!("{path} is empty."));
     }
     ensure!(first <= total, "{path} has only {}", text::count(total, "line"));
-    let (mut answer, mut last) = (String::new(), 0);
+    let mut answer = encoding.warning().map(|warning| format!("[{path} {warning}.]\n")).unwrap_or_default();
+    let mut last = 0;
     for (number, text) in (1..).zip(content.lines()).skip(first - 1).take(if *count == 0 { usize::MAX } else { *count })
     {
         if answer.len() > MAX_ANSWER_BYTES {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path};
 use anyhow::{Context, Result, ensure};
 use tree_sitter::{Language, Node, Parser, Query, QueryCursor, StreamingIterator, Tree};
 
-use super::{clipped, find, load};
+use super::{clipped, find, load, walk::Walk};
 use crate::bus::work::{SymbolQuery, Symbols};
 
 const MAX_SOURCE_BYTES: usize = 2 << 20;
@@ -139,7 +139,7 @@ pub fn answer(Symbols { find, name, path }: &Symbols) -> Result<String> {
         Some(lines)
     };
     Ok(find::bounded(
-        find::files(path, "")?.filter_map(in_file).flatten(),
+        Walk::new(path, "")?.files().filter_map(in_file).flatten(),
         find::MAX_MATCHES,
         "None was found. `search` also reads other languages, and text.",
     ))
