@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::{
     coding, consent, critic,
     event::Event,
-    journal::{self, Journal, Step},
+    journal::{self, Journal, Output, Step},
     kit::Kit,
     profile::Profile,
     protocols::Bundle,
@@ -21,7 +21,7 @@ use crate::{
         chat::Update,
         model::{Call, ToolResult},
         protocol::{ActionFacts, Point, Workflow, Yield},
-        verdict::Answer,
+        verdict::{Answer, Verdict},
         work::Work,
     },
     config::models::ProfileName,
@@ -98,6 +98,20 @@ struct Cleared {
     demands: Vec<Demand>,
 }
 
+/// Metrics and the log are not one person's, so they name none of their capabilities.
+fn public_name(call: &Call, tool: &str) -> &'static str {
+    Some(tools::name_of(call)).filter(|name| *name == tool).unwrap_or("capability")
+}
+
+/// What a clause at the result sees. An error can quote a file too.
+fn as_result(Output { call, text: Ok(text) | Err(text), .. }: &Output) -> ActionFacts {
+    ActionFacts { at: Some(Point::Result), kind: Yield::Output, text: text.clone(), ..call.clone() }
+}
+
+fn withheld(reasons: String) -> String {
+    format!("it ran, and its result is withheld: {reasons}")
+}
+
 impl Gate<'_> {
     /// Journals a result for `call`. A refusal is a result too: the model reads it and may try something else.
     pub async fn pass(&self, call: &Call, resumed: Option<String>, journal: &mut Journal) -> Result<(), Halt> {
@@ -109,12 +123,13 @@ impl Gate<'_> {
                     round.results.iter().any(|(_, result)| result.failed),
                 )
             });
+        if let Some(output) = journal::held_output(journal.steps()).cloned() {
+            return self.resume(call, output, &place, journal).await;
+        }
         let cleared = self.clear(call, &place, journal).await?;
         // A name that is no tool's is the model's own text, which stays out of the log and the stream.
-        let (tool, is_refused) = (tools::name_of(call), cleared.is_err());
-        let shown = cleared.as_ref().map_or(tool, |cleared| &cleared.facts.tool);
-        // Metrics and the log are not one person's, so they name none of their capabilities.
-        let tool = if shown == tool { tool } else { "capability" };
+        let shown = cleared.as_ref().map_or(tools::name_of(call), |cleared| &cleared.facts.tool);
+        let tool = public_name(call, shown);
         match (&cleared, self.profile.speaks) {
             _ if resumed.is_some() => {}
             (_, true) => live.show(Update::Tool { name: shown.into() }),
@@ -122,7 +137,7 @@ impl Gate<'_> {
             (Ok(cleared), false) => self.show(&format!("{shown} {}", cleared.action.subject())),
             (Err(_), false) => {}
         }
-        let outcome = match cleared {
+        match cleared {
             Ok(cleared) => {
                 let effect = resumed.clone().unwrap_or_else(|| journal.next_effect());
                 if resumed.is_none() {
@@ -142,30 +157,53 @@ impl Gate<'_> {
                     kit: self.kit,
                     demands: cleared.demands.clone(),
                 };
-                self.perform(cleared, permit, &place, journal).await?
+                let output = self.perform(cleared, permit, journal).await?;
+                // What has run is not run again because its result had to wait.
+                if self.may_wait(&output) {
+                    journal.commit(Step::Ran(output.clone().into())).await?;
+                }
+                let outcome = self.release(output, &place, journal).await?;
+                self.finish(tool, outcome, journal).await
             }
             Err(refusal) => {
                 // It was let through before, and the protocols have changed since.
                 let begun = if resumed.is_some() { ". If it had begun before, what it did stands" } else { "" };
                 resumed.into_iter().for_each(|effect| orchestrator.effects.abandon(&live.event, effect));
                 coding::salvage(&orchestrator.store, &live.event, journal, &refusal).await;
-                Err(format!("not run: {refusal}{begun}"))
+                orchestrator.metrics.tool_called(tool, "refused");
+                self.answer(Err(format!("not run: {refusal}{begun}")), journal).await
             }
-        };
-        let failed = outcome.is_err();
-        orchestrator.metrics.tool_called(
-            tool,
-            if is_refused {
-                "refused"
-            } else if failed {
-                "failed"
-            } else {
-                "done"
-            },
-        );
-        if !is_refused {
-            tracing::info!(target: log::ROUTINE, message_id = log::TOOL_CALLED, sim_one_event = live.event.id, tool, failed, "called {tool}");
         }
+    }
+
+    /// Goes on with a call that ran before a wait or a restart.
+    async fn resume(&self, call: &Call, output: Output, place: &str, journal: &mut Journal) -> Result<(), Halt> {
+        let tool = public_name(call, &output.call.tool);
+        // A protocol that forbids the call may have been added meanwhile.
+        let judgement = self.scope.rule(&output.call).judgement;
+        let outcome = match judgement.verdict {
+            Verdict::Reject => Err(withheld(judgement.reasons())),
+            _ => self.release(output, place, journal).await?,
+        };
+        self.finish(tool, outcome, journal).await
+    }
+
+    /// Counts a call that has run, and journals its result.
+    async fn finish(
+        &self,
+        tool: &'static str,
+        outcome: Result<String, String>,
+        journal: &mut Journal,
+    ) -> Result<(), Halt> {
+        let Scope { orchestrator, live, .. } = self.scope;
+        let failed = outcome.is_err();
+        orchestrator.metrics.tool_called(tool, if failed { "failed" } else { "done" });
+        tracing::info!(target: log::ROUTINE, message_id = log::TOOL_CALLED, sim_one_event = live.event.id, tool, failed, "called {tool}");
+        self.answer(outcome, journal).await
+    }
+
+    async fn answer(&self, outcome: Result<String, String>, journal: &mut Journal) -> Result<(), Halt> {
+        let failed = outcome.is_err();
         if let (Err(error), false) = (&outcome, self.profile.speaks) {
             self.show(error);
         }
@@ -236,22 +274,19 @@ impl Gate<'_> {
         self.scope.orchestrator.store.run(move |db| Bundle::load(db, &event, entered).map(Some)).await
     }
 
-    async fn perform(
-        &self,
-        cleared: Cleared,
-        permit: Permit<'_>,
-        place: &str,
-        journal: &mut Journal,
-    ) -> Result<Result<String, String>, Halt> {
-        let (scope, effect, Cleared { action, facts, mut is_approved, .. }) = (self.scope, permit.effect(), cleared);
-        let (may_be_approved, mut handed) = (action.is_asked_by_the_broker(), None);
+    async fn perform(&self, cleared: Cleared, permit: Permit<'_>, journal: &mut Journal) -> Result<Output, Halt> {
+        let Scope { orchestrator, live, .. } = self.scope;
+        let Cleared { action, facts, mut is_approved, .. } = cleared;
+        let effect = permit.effect();
+        let may_be_approved = action.is_asked_by_the_broker();
         let performed = action.perform(permit).await;
-        for step in scope.live.take_notes() {
+        for step in live.take_notes() {
             is_approved |=
                 may_be_approved && matches!(&step, Step::Decided(decision) if decision.answer == Answer::Approved);
             journal.note(step);
         }
-        let mut outcome = match performed {
+        let mut files = Vec::new();
+        let text = match performed {
             Ok(Performed::Parked(wait)) => return Err(Halt::Parked(wait)),
             Ok(Performed::Enters(workflow)) => {
                 journal.note(Step::Entered(workflow));
@@ -260,32 +295,46 @@ impl Gate<'_> {
             Ok(Performed::Done(content)) => Ok(content),
             Ok(Performed::Recorded(step, content)) => {
                 match *step {
-                    files @ Step::Handed(_) => handed = Some(files),
+                    Step::Handed(handed) => files = handed,
                     other => journal.note(other),
                 }
                 Ok(content)
             }
             Err(failure) => {
                 if failure.kind == Kind::Unavailable {
-                    scope.orchestrator.effects.abandon(&scope.live.event, effect);
+                    orchestrator.effects.abandon(&live.event, effect);
                 }
                 Err(failure.message)
             }
         };
-        let mut output = ActionFacts { at: Some(Point::Result), kind: Yield::Output, ..facts };
-        if scope.bundle.watches(&output) {
-            // An error can quote a file too.
-            output.text = outcome.clone().unwrap_or_else(|error| error);
-            let critique = critic::clear(scope, journal, place, &output, None).await?;
-            if !critique.passes() {
-                outcome = Err(format!("it ran, and its result is withheld: {}", critique.judgement.reasons()));
-            }
+        Ok(Output { call: facts, text, files, is_approved })
+    }
+
+    /// Whether the owner or the critic's model is to be asked about this output.
+    fn may_wait(&self, output: &Output) -> bool {
+        let ruling = self.scope.rule(&as_result(output));
+        match ruling.judgement.verdict {
+            Verdict::Accept => !ruling.judges.is_empty(),
+            Verdict::Ask => true,
+            Verdict::Revise | Verdict::Reject => false,
         }
-        // Files are part of the result, and are withheld with it.
-        handed.into_iter().filter(|_| outcome.is_ok()).for_each(|files| journal.note(files));
-        if is_approved {
+    }
+
+    /// Gives what the protocols let the model read of an output.
+    async fn release(
+        &self,
+        output: Output,
+        place: &str,
+        journal: &mut Journal,
+    ) -> Result<Result<String, String>, Halt> {
+        let critique = critic::clear(self.scope, journal, place, &as_result(&output), None).await?;
+        let outcome = if critique.passes() { output.text } else { Err(withheld(critique.judgement.reasons())) };
+        if outcome.is_ok() && !output.files.is_empty() {
+            journal.note(Step::Handed(output.files));
+        }
+        if output.is_approved {
             let fault = outcome.is_err().then(|| "it gave no result".into());
-            critic::conclude(scope, journal, format!("the approved call of {}", output.tool), fault);
+            critic::conclude(self.scope, journal, format!("the approved call of {}", output.call.tool), fault);
         }
         Ok(outcome)
     }

@@ -20,7 +20,7 @@ use crate::{
     bus::{
         chat::{Status, Task, Turn, Usage},
         model::{Completion, Stop, ToolResult},
-        protocol::{Point, Workflow},
+        protocol::{ActionFacts, Point, Workflow},
         research::Research,
         verdict::{Decision, HandedFile, Receipt, Verdict},
     },
@@ -59,6 +59,8 @@ pub enum Step {
         effect: String,
         tool: String,
     },
+    /// That call has run, and a protocol keeps what it gave from the model until the critic or the owner has decided.
+    Ran(Box<Output>),
     /// The turn waits for its owner.
     Parked(Wait),
     /// The request has its answer, and the step that waited is to be taken again.
@@ -112,6 +114,18 @@ pub enum Step {
     },
     /// The turn's last step, with why there is no reply if there is none.
     Ended(String),
+}
+
+/// What a call gave, before the protocols have judged it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub call: ActionFacts,
+    /// The tool's text, or its error.
+    pub text: Result<String, String>,
+    /// For the person. They are part of the result, and are withheld with it.
+    pub files: Vec<HandedFile>,
+    /// The owner approved the call.
+    pub is_approved: bool,
 }
 
 /// A request of the approval broker's.
@@ -212,8 +226,18 @@ pub fn usage(steps: &[Arc<Step>]) -> Usage {
 
 /// The effect of a call that the gate let through, and that has no result.
 pub fn open_effect(steps: &[Arc<Step>]) -> Option<String> {
-    let mut unanswered = steps.iter().rev().take_while(|step| !matches!(***step, Step::Result(_)));
-    unanswered.find_map(|step| if let Step::Calling { effect, .. } = &**step { Some(effect.clone()) } else { None })
+    since_last_result(steps)
+        .find_map(|step| if let Step::Calling { effect, .. } = step { Some(effect.clone()) } else { None })
+}
+
+/// The output of a call that has run, and that has no result.
+pub fn held_output(steps: &[Arc<Step>]) -> Option<&Output> {
+    since_last_result(steps).find_map(|step| if let Step::Ran(output) = step { Some(&**output) } else { None })
+}
+
+/// The newest first.
+fn since_last_result(steps: &[Arc<Step>]) -> impl Iterator<Item = &Step> {
+    steps.iter().rev().map(|step| &**step).take_while(|step| !matches!(step, Step::Result(_)))
 }
 
 /// The outcome of a turn that has ended, or where one that has not stands.

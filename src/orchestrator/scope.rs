@@ -81,22 +81,9 @@ impl<'a> Scope<'a> {
 
     /// From the stored event, and from nothing that a model wrote.
     pub fn event_facts(self) -> EventFacts {
-        let event = &self.live.event;
-        EventFacts {
-            user: event.owner.clone(),
-            connector: event.connector,
-            kind: event.kind.clone(),
-            client: event.client.clone().unwrap_or_default(),
-            project: event.project.clone().unwrap_or_default(),
-            workflow: self
-                .assignment
-                .map(|assignment| assignment.workflow)
-                .or(self.bundle.workflows.last().copied())
-                .unwrap_or_default(),
-            task: event.task.clone().unwrap_or_default(),
-            text: event.message.clone(),
-            untrusted: self.live.is_untrusted(),
-        }
+        let stored = self.bundle.event.clone();
+        let workflow = self.assignment.map_or(stored.workflow, |assignment| assignment.workflow);
+        EventFacts { workflow, untrusted: self.live.is_untrusted(), ..stored }
     }
 
     pub fn rule(self, action: &ActionFacts) -> Ruling<'a> {

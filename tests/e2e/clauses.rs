@@ -92,6 +92,58 @@ async fn a_call_that_a_protocol_asks_for_runs_only_after_a_yes_to_that_very_call
 }
 
 #[tokio::test]
+async fn a_tool_whose_result_is_asked_about_runs_once_and_is_asked_about_once() {
+    let (mut sim, model) = start().await;
+    sim.ok(&["memory", "add", "They keep bees."]).await;
+    sim.enforce("ask = { at = 'result', tool = 'note' }").await;
+    model.will([calls("note", json!({ "action": "delete", "id": 1 }))]);
+    let event = parks(&sim, "forget it").await;
+    sim.kill("orchestrator").await;
+    sim.answer(&["approve"]).await;
+    eventually("it goes on", async || model.count() == 2 || !sim.pending().await.is_empty()).await;
+    assert_eq!(sim.count("approval", "requests"), 1);
+    assert_eq!(list(&sim.end_of(&event).await["receipt"]["changed"]).len(), 1);
+    assert!(model.last().last().starts_with("Done."), "{}", model.last().last());
+}
+
+#[tokio::test]
+async fn the_model_reads_the_very_result_that_was_approved() {
+    let (sim, model) = start().await;
+    sim.ok(&["memory", "add", "Bees live in the garden."]).await;
+    sim.enforce("ask = { at = 'result', tool = 'search_memory' }").await;
+    model.will([searches("bees")]);
+    let event = parks(&sim, "look").await;
+    sim.ok(&["memory", "add", "Bees sting."]).await;
+    sim.answer(&["approve"]).await;
+    eventually("it goes on", async || model.count() == 2 || !sim.pending().await.is_empty()).await;
+    assert_eq!(sim.count("approval", "requests"), 1);
+    sim.end_of(&event).await;
+    assert!(model.last().last().contains("garden") && !model.last().last().contains("sting"));
+
+    model.will([searches("bees")]);
+    let event = parks(&sim, "look again").await;
+    sim.enforce("when = \"action.args.query == 'bees'\"\ndeny = { tool = 'search_memory' }").await;
+    sim.answer(&["approve"]).await;
+    sim.end_of(&event).await;
+    assert_holds(model.last().last(), "it ran, and its result is withheld");
+}
+
+#[tokio::test]
+async fn a_call_that_was_approved_is_not_checked_again_when_its_result_has_waited() {
+    let (sim, model) = start().await;
+    sim.ok(&["schedule", "add", "yearly", "--cron", "0 7 29 2 *", "Brief me."]).await;
+    sim.enforce("ask = { at = 'result', tool = 'manage_schedule' }").await;
+    model.will([calls("manage_schedule", json!({ "action": "remove", "name": "yearly" }))]);
+    let event = parks(&sim, "stop it").await;
+    assert_eq!(sim.answer(&["approve"]).await, "Change your schedules");
+    assert_eq!(sim.answer(&["approve"]).await, "Give the model this result of manage_schedule");
+    eventually("it goes on", async || model.count() == 2 || !sim.pending().await.is_empty()).await;
+    assert_eq!(sim.count("approval", "requests"), 2);
+    sim.end_of(&event).await;
+    assert_lacks(model.last().last(), "Error");
+}
+
+#[tokio::test]
 async fn a_protocol_that_is_added_while_a_call_waits_applies_when_it_wakes() {
     let (sim, model) = start().await;
     sim.enforce("ask = { tool = 'search_memory' }").await;
@@ -408,6 +460,24 @@ async fn words_that_a_result_clause_could_refuse_leave_a_task_only_once_judged()
     let ran = sim.code_unasked(&["do it"]).await;
     assert_eq!(ran.task()["status"], "landed");
     assert_lacks(&format!("{}{}{}", ran.stdout, ran.stderr, team.model.last().body), "SECRET");
+}
+
+#[tokio::test]
+async fn whether_a_workers_words_are_held_back_does_not_depend_on_the_wording_of_a_condition() {
+    let (sim, team) = granted_repository().await;
+    for (when, is_held_back) in [
+        ("action.files.exists(f, f.startsWith('context/'))", false),
+        ("action.branch == 'different'", false),
+        ("event.text.contains('never said')", false),
+        ("action['te' + 'xt'].contains('SECRET')", true),
+        ("event.user != ''", true),
+    ] {
+        sim.enforce(&format!("when = \"{when}\"\ndeny = {{ at = 'result' }}")).await;
+        team.will(Triage, [submits(json!({ "plan": ["Tell the SECRET"] }))]);
+        team.will(Implementer, [runs("echo more >>a")]);
+        let ran = sim.code_unasked(&["do it"]).await;
+        assert_eq!(!(ran.stdout + &ran.stderr).contains("SECRET"), is_held_back, "{when}");
+    }
 }
 
 #[tokio::test]

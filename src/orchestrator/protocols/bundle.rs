@@ -29,6 +29,8 @@ pub struct Bundle {
     pub workflows: Vec<Workflow>,
     /// The one that the caller named.
     named: Option<Workflow>,
+    /// What a condition sees of the stored event, in the workflow that the turn entered last.
+    pub event: EventFacts,
 }
 
 /// What code makes of an action, and what is left for a model to judge.
@@ -76,7 +78,18 @@ impl Bundle {
         let protocols = store::select(db, event, &workflows);
         let protocols =
             protocols.map_err(|failure| failure.during("cannot load the protocols, so no model was asked"))?;
-        Ok(Self { protocols, workflows, named: event.workflow })
+        let facts = EventFacts {
+            user: event.owner.clone(),
+            connector: event.connector,
+            kind: event.kind.clone(),
+            client: event.client.clone().unwrap_or_default(),
+            project: event.project.clone().unwrap_or_default(),
+            workflow: workflows.last().copied().unwrap_or_default(),
+            task: event.task.clone().unwrap_or_default(),
+            text: event.message.clone(),
+            untrusted: false,
+        };
+        Ok(Self { protocols, workflows, named: event.workflow, event: facts })
     }
 
     pub fn ids(&self) -> Vec<String> {
@@ -108,12 +121,17 @@ impl Bundle {
         self.about(action).next().is_some()
     }
 
-    /// Whether a clause may refuse this result for what a model wrote in it.
+    /// Whether a clause may refuse this result for what a model wrote in it, or whatever it holds.
     pub fn guards_words(&self, result: &ActionFacts) -> bool {
-        self.about(result).any(|(_, clause)| match (&clause.rule, clause.when.as_ref().map(ToString::to_string)) {
+        self.about(result).any(|(protocol, clause)| match (&clause.rule, &clause.when) {
             (Rule::Require(_), _) => false,
             (Rule::Judge(_), _) | (_, None) => true,
-            (_, Some(when)) => when.contains("text") || when.contains("diff"),
+            (_, Some(when)) if when.reads("action") => {
+                when.reads_field("action", "text") || when.reads_field("action", "diff")
+            }
+            // The mark and the time may change before there is a result.
+            (_, Some(when)) if when.reads("now") || when.reads_field("event", "untrusted") => true,
+            (_, Some(_)) => protocol.test(clause, &Situation::new(&self.event, result, None)).applies(),
         })
     }
 

@@ -7,7 +7,11 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Context, Env, IdedExpr, RuntimeOptions, Value, parser::PrattParser};
+use cel::{
+    Context, Env, IdedExpr, RuntimeOptions, Value,
+    common::ast::{EntryExpr, Expr, LiteralValue, operators},
+    parser::PrattParser,
+};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -103,9 +107,66 @@ fn value(json: &serde_json::Value) -> Value {
     }
 }
 
+/// The expression that a field is taken from, and the field's name, as in `action.text` or `action['text']`.
+fn selection(expression: &Expr) -> Option<(&Expr, &str)> {
+    match expression {
+        Expr::Select(select) => Some((&select.operand.expr, &select.field)),
+        Expr::Call(call) if call.func_name == operators::INDEX => match &call.args[..] {
+            [holder, IdedExpr { expr: Expr::Literal(LiteralValue::String(name)), .. }] => {
+                Some((&holder.expr, name.inner()))
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn parts(expression: &Expr) -> Vec<&IdedExpr> {
+    match expression {
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Comprehension(each) => {
+            vec![&each.iter_range, &each.accu_init, &each.loop_cond, &each.loop_step, &each.result]
+        }
+        Expr::Select(select) => vec![&select.operand],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => map.entries.iter().flat_map(|entry| entry_parts(&entry.expr)).collect(),
+        Expr::Struct(message) => message.entries.iter().flat_map(|entry| entry_parts(&entry.expr)).collect(),
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+    }
+}
+
+fn entry_parts(entry: &EntryExpr) -> Vec<&IdedExpr> {
+    match entry {
+        EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+        EntryExpr::StructField(field) => vec![&field.value],
+    }
+}
+
+fn reads_field(expression: &Expr, variable: &str, field: &str) -> bool {
+    // A leading dot only keeps a loop's variable from hiding the name.
+    let is_variable = |part: &Expr| matches!(part, Expr::Ident(name) if name.trim_start_matches('.') == variable);
+    match selection(expression) {
+        Some((holder, name)) if is_variable(holder) => name == field,
+        _ => is_variable(expression) || parts(expression).iter().any(|part| reads_field(&part.expr, variable, field)),
+    }
+}
+
 impl Condition {
     pub fn reads(&self, variable: &str) -> bool {
         self.expression.references().has_variable(variable)
+    }
+
+    /// Whether it may read this field. One that uses the variable whole, as in `action[key]`, may read any.
+    pub fn reads_field(&self, variable: &str, field: &str) -> bool {
+        reads_field(&self.expression.expr, variable, field)
+    }
+
+    /// Whether it is false for each event of this person's. CEL's `&&` is false if one side is, even though the other
+    /// cannot be evaluated, so it is evaluated with nothing known but the person.
+    pub fn excludes(&self, person: &str) -> bool {
+        let mut variables = Context::with_env(ENV.clone());
+        variables.add_variable_from_value("event", value(&json!({ "user": person })));
+        self.reads_field("event", "user") && matches!(variables.resolve(&self.expression), Ok(Value::Bool(false)))
     }
 
     pub fn holds(&self, situation: &Situation, zone: &TimeZone) -> Result<bool, cel::ExecutionError> {
@@ -121,6 +182,44 @@ impl Condition {
         match scope.resolve(&self.expression)? {
             Value::Bool(holds) => Ok(holds),
             other => Err(cel::ExecutionError::UnexpectedType { got: other.type_of().to_string(), want: "bool".into() }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(source: &str) -> Condition {
+        source.to_owned().try_into().unwrap()
+    }
+
+    #[test]
+    fn the_fields_that_are_read_do_not_depend_on_the_wording() {
+        for (source, reads) in [
+            ("action . text == ''", true),
+            (r"action['\x74ext'] == ''", true),
+            ("action['te' + 'xt'] == ''", true),
+            ("[action].exists(a, a.text == '')", true),
+            ("action.files.exists(f, {'a': action.text}.a == f)", true),
+            ("action.files.exists(text, text.startsWith('context/action.text'))", false),
+            ("event.text == action.args.text // action.text", false),
+            ("action['lines'] > 1", false),
+        ] {
+            assert_eq!(parsed(source).reads_field("action", "text"), reads, "{source}");
+        }
+    }
+
+    #[test]
+    fn a_person_is_excluded_only_if_no_event_of_theirs_can_make_it_true() {
+        for (source, excludes) in [
+            ("event.user == 'ada'", true),
+            ("action.lines > 1 && now.hour < 9 && event.text != '' && event.user in ['ada']", true),
+            ("event.user == 'ada' || event.project == 'app'", false),
+            ("event.user != 'ada'", false),
+            ("action.lines > 1", false),
+        ] {
+            assert_eq!(parsed(source).excludes("bob"), excludes, "{source}");
         }
     }
 }
