@@ -2,7 +2,8 @@
 //! hostile service has put in its folder, root follows no link there.
 //!
 //! `sim-oned SERVICE pack` writes one byte once nothing can be committed, and a tar stream once it has read one.
-//! `unpack OLD=NEW...` reads that stream into a folder beside the state, and `install` swaps it in.
+//! `unpack OLD=NEW...` reads that stream into a folder beside the state, `install` swaps it in, and `guard`
+//! deletes that folder once the restore has ended.
 
 use std::{
     fs::{self, File},
@@ -17,13 +18,13 @@ use nix::sys::stat::{Mode, umask};
 use rusqlite::{Connection, OpenFlags};
 use rustix::fs::{OFlags, ResolveFlags};
 
+use super::staging::{self, Staging};
 use crate::{
     bus::Service,
     instance::{self, Instance},
     store, text,
 };
 
-pub const STAGED: &str = "restoring";
 const REPLACED: &str = "replaced-";
 
 pub struct Part {
@@ -54,8 +55,8 @@ pub fn run(service: Service, part: &Part, verb: &str, renames: Vec<String>) -> E
         let dir = instance.state_dir(service);
         match verb {
             "pack" => pack(part, &dir),
-            "unpack" => unpack(part, &dir.join(STAGED), &renames),
-            "discard" => remove(&dir.join(STAGED)),
+            "unpack" => unpack(part, &Staging::hold(&dir)?, &renames),
+            "guard" => staging::guard(&dir),
             "install" => install(&dir),
             _ => bail!("`{verb}` is nothing that it does"),
         }
@@ -94,11 +95,16 @@ fn pack(part: &Part, dir: &Path) -> Result<()> {
     io::stdin().read_exact(&mut [0])?;
     drop(locks);
 
+    // A view keeps erased rows in the log, so none is held while the stream waits for its reader.
+    let copies = views.into_iter().map(|(name, view)| {
+        store::check(&view).with_context(|| format!("{name} is damaged, so no backup of it would restore"))?;
+        Ok((name, store::unnamed_copy(&view, dir).with_context(|| format!("cannot copy {name}"))?))
+    });
     let mut archive = tar::Builder::new(out);
-    for (name, view) in views {
-        let copy = store::copy(&view, &dir.join(name)).with_context(|| format!("cannot copy {name}"))?;
-        store::check(copy.path()).with_context(|| format!("{name} is damaged, so no backup of it would restore"))?;
-        archive.append_path_with_name(copy.path(), name)?;
+    // A database of over 1 GiB has a hole, and the command copies each entry as a plain file.
+    archive.sparse(false);
+    for (name, mut copy) in copies.collect::<Result<Vec<_>>>()? {
+        archive.append_file(name, &mut copy)?;
     }
     let (root, top, keeps) = (File::open(dir)?, dir.to_owned(), part.keeps);
     let mut walk = ignore::WalkBuilder::new(dir);
@@ -164,17 +170,9 @@ fn look_at(root: &File, path: &Path) -> io::Result<(tar::Header, Item)> {
     Ok((header, item))
 }
 
-fn remove(dir: &Path) -> Result<()> {
-    if dir.exists() {
-        // A tool may have made folders that cannot be written.
-        std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(dir).output()?;
-        fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display()))?;
-    }
-    Ok(())
-}
-
-fn unpack(part: &Part, dir: &Path, renames: &[String]) -> Result<()> {
-    remove(dir)?;
+fn unpack(part: &Part, staging: &Staging, renames: &[String]) -> Result<()> {
+    staging.delete()?;
+    let dir = &staging.dir;
     instance::create_private_dir(dir)?;
     tar::Archive::new(io::stdin().lock()).unpack(dir).context("cannot unpack its state")?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
@@ -211,11 +209,15 @@ fn named_columns(db: &Connection, new: &str) -> Result<Vec<(String, String)>> {
 }
 
 fn install(dir: &Path) -> Result<()> {
-    let (staged, aside) =
-        (dir.join(STAGED), dir.join(format!("{REPLACED}{}", jiff::Timestamp::now().as_millisecond())));
+    let staging = Staging::hold(dir)?;
+    let staged = &staging.dir;
+    let aside = dir.join(format!("{REPLACED}{}", jiff::Timestamp::now().as_millisecond()));
+    store::delete_unfinished_copies(dir);
     let names = |dir: &Path| dir.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
-    let new = names(&staged)?;
-    for name in names(dir)?.iter().filter(|name| *name != STAGED && !name.to_string_lossy().starts_with(REPLACED)) {
+    let new = names(staged)?;
+    for name in
+        names(dir)?.iter().filter(|name| *name != staging::NAME && !name.to_string_lossy().starts_with(REPLACED))
+    {
         instance::create_private_dir(&aside)?;
         fs::rename(dir.join(name), aside.join(name))?;
     }

@@ -41,13 +41,12 @@ pub async fn all(daemon: &Daemon, gateway: SocketAddr) -> Vec<Finding> {
 }
 
 async fn database(daemon: &Daemon) -> Finding {
-    let entries = daemon.instance.state_dir(daemon.service).read_dir().into_iter().flatten().flatten();
-    let others = entries.map(|entry| entry.path()).filter(|file| file.extension().is_some_and(|kind| kind == "sqlite"));
-    let files: std::collections::BTreeSet<_> = others.chain([daemon.database_file()]).collect();
+    let files: Vec<_> = daemon.other_database_files().chain([daemon.database_file()]).collect();
     let checked = tokio::task::spawn_blocking(move || {
         let fix = "`sim-one restore --replace` brings a backup back";
         files.iter().find_map(|file| {
-            store::check(file).err().map(|error| format!("{} is damaged: {error}; {fix}", file.display()))
+            let checked = store::read_only(file).map_err(Into::into).and_then(|db| store::check(&db));
+            checked.err().map(|error| format!("{} is damaged: {error}; {fix}", file.display()))
         })
     });
     Finding::new("its database is whole", checked.await.unwrap_or_else(|error| Some(error.to_string())))

@@ -3,9 +3,15 @@
 pub mod archive;
 mod examine;
 mod retention;
+mod staging;
 mod upkeep;
 
-use std::{convert::Infallible, os::unix::process::CommandExt, path::PathBuf, process::ExitCode};
+use std::{
+    convert::Infallible,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::{
@@ -24,7 +30,7 @@ use crate::{
     config::Current,
     instance::{self, Instance},
     log,
-    store::{Store, WrongFormat},
+    store::{self, Store, WrongFormat},
     text,
 };
 
@@ -102,14 +108,34 @@ fn die_with_supervisor() -> Result<()> {
     Ok(())
 }
 
+/// The service works whether or not this does, and tries again each day.
+fn delete_abandoned_restore(state: &Path) {
+    if let Err(error) = staging::delete_abandoned(state) {
+        tracing::error!(message_id = log::STORE_FAILED, "cannot delete what a restore has left: {error:#}");
+    }
+}
+
 impl Daemon {
     fn database_file(&self) -> PathBuf {
         self.instance.database_file(self.service)
     }
 
+    /// The databases that the service has besides its main one.
+    fn other_database_files(&self) -> impl Iterator<Item = PathBuf> {
+        let files =
+            self.instance.state_dir(self.service).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        files.filter(|file| file.extension().is_some_and(|kind| kind == "sqlite") && *file != self.database_file())
+    }
+
+    /// Also removes whatever a crash has left of erased data: in a copy, or in a write-ahead log.
     pub fn open_store(&self, migrations: &[&str]) -> Result<Store> {
-        instance::create_private_dir(&self.instance.state_dir(self.service))?;
-        Store::open(&self.database_file(), migrations)
+        let dir = self.instance.state_dir(self.service);
+        instance::create_private_dir(&dir)?;
+        store::delete_unfinished_copies(&dir);
+        delete_abandoned_restore(&dir);
+        let store = Store::open(&self.database_file(), migrations)?;
+        self.other_database_files().try_for_each(store::scrub_unopened)?;
+        Ok(store)
     }
 
     pub fn access(&self) -> Access {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Daemon;
+use super::{Daemon, delete_abandoned_restore};
 use crate::{
     failure::Result,
     log,
@@ -39,7 +39,12 @@ impl Daemon {
                 let kept = reloads.borrow_and_update().retention;
                 let cutoffs =
                     Cutoffs { work: days_ago(kept.work_days), conversations: days_ago(kept.conversation_days) };
-                store::forget_snapshots(&dir);
+                let dir = dir.clone();
+                let copies = tokio::task::spawn_blocking(move || {
+                    store::delete_old_snapshots(&dir);
+                    delete_abandoned_restore(&dir);
+                });
+                let _ = copies.await;
                 if let Err(failure) = sweep(cutoffs).await {
                     tracing::error!(message_id = log::STORE_FAILED, "cannot delete what is old: {:?}", failure.kind);
                 }

@@ -1,26 +1,34 @@
 //! A service's SQLite database, on a thread of its own.
 //!
 //! Jobs that arrive together share one transaction and so one sync. No job's result is released before that sync.
+//! Every job waits for those before it, so a query whose cost grows with what is stored goes to [`Store::read`].
 
+mod copies;
+mod scrub;
 mod upgrade;
 
 use std::{
     path::Path,
-    sync::{OnceLock, mpsc},
+    sync::{Arc, OnceLock, mpsc},
 };
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use rusqlite::{
-    Connection, ToSql,
+    Connection, OpenFlags, ToSql,
     types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef},
 };
 use serde::{
     Serialize,
     de::{DeserializeOwned, IntoDeserializer},
 };
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
-pub use self::upgrade::{WrongFormat, forget_snapshots, open};
+use self::scrub::Scrubber;
+pub use self::{
+    copies::{delete_old_snapshots, delete_unfinished_copies, unnamed_copy},
+    scrub::scrub_unopened,
+    upgrade::{WrongFormat, open},
+};
 use crate::{
     failure::{DAMAGED, Failure, Kind, Result},
     fault,
@@ -31,6 +39,8 @@ const MAX_BATCH: usize = 64;
 /// So many rows are deleted in one job, that no turn waits long behind it.
 const DRAIN_ROWS: u32 = 500;
 
+/// Each takes a thread of the runtime's blocking pool, which other work needs too.
+static READERS: Semaphore = Semaphore::const_new(8);
 /// The first damage that a job of this process has met. Other jobs may go on working.
 static DAMAGE: OnceLock<Failure> = OnceLock::new();
 
@@ -46,6 +56,7 @@ enum Order {
 #[derive(Clone)]
 pub struct Store {
     orders: mpsc::Sender<Order>,
+    file: Arc<Path>,
 }
 
 impl Store {
@@ -53,7 +64,7 @@ impl Store {
         let db = open(path, migrations)?;
         let (orders, queue) = mpsc::channel();
         std::thread::Builder::new().name("store".into()).spawn(move || work(&db, &queue))?;
-        Ok(Self { orders })
+        Ok(Self { orders, file: path.into() })
     }
 
     /// Runs `job` atomically and durably. It is queued at once, and runs even if the future is dropped.
@@ -68,6 +79,24 @@ impl Store {
             Box::new(move |commit| drop(reply.send(outcome.and_then(|value| commit.map(|()| value)))))
         })));
         received(result)
+    }
+
+    /// Runs `query` on a thread and a read-only connection of its own, so that no job waits for it. It sees one state
+    /// throughout, which has every job that was queued before.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // A database that cannot be written may still be read.
+        let _ = self.run(|_| Ok(())).await;
+        let place = READERS.acquire().await;
+        let file = self.file.clone();
+        let read = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            let mut db = read_only(&file)?;
+            query(&*db.transaction()?)
+        });
+        read.await?.inspect_err(note_damage)
     }
 
     /// Repeats a statement that deletes at most `?2` rows from before `?1`, until there are none.
@@ -85,8 +114,12 @@ impl Store {
         probe.await.err().or_else(|| DAMAGE.get().cloned())
     }
 
-    /// Empties the write-ahead log, where deleted rows would otherwise linger.
+    /// Removes what was erased from the write-ahead log, and deletes the copies that upgrades have kept. If a backup is
+    /// reading the log, this does not wait, and the log is emptied once the backup has let go.
     pub async fn scrub(&self) -> Result<()> {
+        for snapshot in copies::snapshots_of(&self.file) {
+            tokio::task::spawn_blocking(move || copies::delete_snapshot(&snapshot)).await??;
+        }
         let (reply, result) = oneshot::channel();
         let _ = self.orders.send(Order::Scrub(reply));
         received(result).await
@@ -97,19 +130,16 @@ async fn received<T>(result: oneshot::Receiver<Result<T>>) -> Result<T> {
     result.await.unwrap_or_else(|_| Err(Kind::Failed.because("the database thread has stopped")))
 }
 
-/// A whole and synced copy, beside `file`, of the database as `db` sees it.
-pub fn copy(db: &Connection, file: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
-    let copy = tempfile::NamedTempFile::with_prefix_in("copy-", file.parent().context("it has no folder")?)?;
-    let mut target = Connection::open(copy.path())?;
-    let copied = rusqlite::backup::Backup::new(db, &mut target).and_then(|backup| backup.step(-1));
-    anyhow::ensure!(copied.map_err(Failure::from)? == rusqlite::backup::StepResult::Done, "the database is busy");
-    target.pragma_update(None, "journal_mode", "DELETE")?;
-    Ok(copy)
+/// A further connection, beside which the service goes on.
+pub fn read_only(file: &Path) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    // A large sort would otherwise put rows in a file outside the state.
+    db.pragma_update(None, "temp_store", "MEMORY")?;
+    Ok(db)
 }
 
-/// Looks for damage through a connection of its own, so that the service goes on meanwhile.
-pub fn check(path: &Path) -> anyhow::Result<()> {
-    let db = Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+/// Looks for damage. It reads all of the database.
+pub fn check(db: &Connection) -> anyhow::Result<()> {
     match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
         verdict if verdict == "ok" => Ok(()),
         damage => bail!("{}", crate::text::one_line(&damage, 200)),
@@ -117,7 +147,8 @@ pub fn check(path: &Path) -> anyhow::Result<()> {
 }
 
 fn work(db: &Connection, queue: &mpsc::Receiver<Order>) {
-    while let Ok(first) = queue.recv() {
+    let mut scrubber = Scrubber::due_now();
+    while let Some(first) = next_order(db, queue, &mut scrubber) {
         let (mut releases, mut scrubs, changes) = (Vec::new(), Vec::new(), db.total_changes());
         for order in std::iter::once(first).chain(queue.try_iter()).take(MAX_BATCH) {
             match order {
@@ -138,7 +169,19 @@ fn work(db: &Connection, queue: &mpsc::Receiver<Order>) {
         point("after a commit");
         releases.into_iter().for_each(|release| release(commit.clone()));
         for reply in scrubs {
-            let _ = reply.send(db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map_err(Failure::from));
+            let _ = reply.send(scrubber.attempt(db));
+        }
+    }
+}
+
+/// Scrubs meanwhile, whenever that is due. Gives None once the store is dropped.
+fn next_order(db: &Connection, queue: &mpsc::Receiver<Order>, scrubber: &mut Scrubber) -> Option<Order> {
+    loop {
+        scrubber.attempt_if_due(db);
+        let Some(pause) = scrubber.pause() else { return queue.recv().ok() };
+        match queue.recv_timeout(pause) {
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            received => return received.ok(),
         }
     }
 }
@@ -152,11 +195,13 @@ fn atomically<T>(db: &Connection, job: impl FnOnce(&Connection) -> Result<T>) ->
     if outcome.is_err() && db.execute_batch("ROLLBACK TO job; RELEASE job").is_err() {
         let _ = execute(db, "ROLLBACK");
     }
-    outcome.inspect_err(|failure| {
-        if failure.message.contains(DAMAGED) {
-            DAMAGE.get_or_init(|| Kind::Failed.because(DAMAGED));
-        }
-    })
+    outcome.inspect_err(note_damage)
+}
+
+fn note_damage(failure: &Failure) {
+    if failure.message.contains(DAMAGED) {
+        DAMAGE.get_or_init(|| Kind::Failed.because(DAMAGED));
+    }
 }
 
 fn execute(db: &Connection, sql: &str) -> Result<()> {
@@ -237,6 +282,28 @@ mod tests {
         go.send(()).unwrap();
         let reported = futures_util::future::join_all(jobs).await.iter().map(Result::is_ok).collect();
         (reported, store.run(numbers).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_job_does_not_wait_for_a_read_which_keeps_the_state_that_it_began_with() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(&dir.path().join("db"), &["CREATE TABLE t (n)"]).unwrap();
+        drop(store.run(|db| Ok(db.execute_batch("INSERT INTO t VALUES (1)")?)));
+        let (begin, begun) = oneshot::channel();
+        let (go, held) = mpsc::channel();
+        let read = store.read(move |db| {
+            let before = numbers(db)?;
+            begin.send(()).unwrap();
+            held.recv().unwrap();
+            Ok([before, numbers(db)?])
+        });
+        let meanwhile = async {
+            begun.await.unwrap();
+            store.run(|db| Ok(db.execute_batch("DELETE FROM t")?)).await.unwrap();
+            store.scrub().await.unwrap();
+            go.send(()).unwrap();
+        };
+        assert_eq!(tokio::join!(read, meanwhile).0.unwrap(), [[1], [1]]);
     }
 
     #[tokio::test]

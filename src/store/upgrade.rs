@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use rusqlite::{Connection, ErrorCode, config::DbConfig};
 use rusqlite_migration::{M, Migrations};
 
+use super::copies;
 use crate::failure::Failure;
 
-const SNAPSHOT_MARK: &str = ".before-format-";
-/// A snapshot still holds what has been erased since.
-const SNAPSHOT_LIFE: Duration = Duration::from_secs(14 * 24 * 3600);
+/// How long a job waits for a backup, which keeps writers out until each service has begun to read.
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Starting again would not help.
 #[derive(Debug)]
@@ -31,13 +31,13 @@ pub fn open(path: &Path, migrations: &[&str]) -> Result<Connection> {
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
-fn connect(path: &Path) -> rusqlite::Result<(Connection, usize)> {
+pub fn connect(path: &Path) -> rusqlite::Result<(Connection, usize)> {
     let db = Connection::open(path)?;
     // Closing would otherwise fold a newer version's log into its file.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // A query of a table with a partial index would otherwise be compiled anew for each value that is bound.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    db.busy_timeout(Duration::from_secs(5))?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(64);
     let format: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     Ok((db, format as usize))
@@ -55,16 +55,15 @@ fn migrate(mut db: Connection, format: usize, path: &Path, migrations: &[&str]) 
     if format == newest {
         return Ok(db);
     }
-    let snapshot = path.with_extension(format!("sqlite{SNAPSHOT_MARK}{newest}"));
-    if format > 0 {
-        let copy = super::copy(&db, path).and_then(|copy| Ok(copy.persist(&snapshot)?));
-        copy.context("cannot keep a copy before the upgrade, so it is left as it was")?;
-    }
+    let snapshot = (format > 0).then(|| copies::keep_snapshot(&db, path, newest)).transpose();
+    let snapshot = snapshot.context("cannot keep a copy before the upgrade, so it is left as it was")?;
     // All of them are one transaction.
     let Err(error) = Migrations::from_iter(migrations.iter().map(|sql| M::up(sql))).to_latest(&mut db) else {
         return Ok(db);
     };
-    let _ = std::fs::remove_file(snapshot);
+    if let Some(snapshot) = snapshot {
+        let _ = std::fs::remove_file(snapshot);
+    }
     let may_pass = [ErrorCode::DiskFull, ErrorCode::SystemIoFailure, ErrorCode::DatabaseBusy, ErrorCode::ReadOnly];
     Err(match error {
         rusqlite_migration::Error::RusqliteError { err, .. }
@@ -83,18 +82,6 @@ fn migrate(mut db: Connection, format: usize, path: &Path, migrations: &[&str]) 
         ))
         .into(),
     })
-}
-
-pub fn forget_snapshots(dir: &Path) {
-    for entry in dir.read_dir().into_iter().flatten().flatten() {
-        let is_old = entry
-            .metadata()
-            .and_then(|file| file.modified())
-            .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SNAPSHOT_LIFE));
-        if is_old && entry.file_name().to_string_lossy().contains(SNAPSHOT_MARK) {
-            let _ = std::fs::remove_file(entry.path());
-        }
-    }
 }
 
 #[cfg(test)]
@@ -118,10 +105,10 @@ mod tests {
         assert_eq!(format_and_rows(&file), (1, 1));
 
         open(&file, &[FIRST, "DELETE FROM t"]).unwrap();
-        forget_snapshots(dir.path());
+        copies::delete_old_snapshots(dir.path());
         assert_eq!([&file, &snapshot].map(|file| format_and_rows(file)), [(2, 0), (1, 1)]);
         std::fs::File::open(&snapshot).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        forget_snapshots(dir.path());
+        copies::delete_old_snapshots(dir.path());
         assert!(file.exists() && !snapshot.exists());
     }
 }

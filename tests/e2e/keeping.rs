@@ -1,6 +1,11 @@
 //! Backups, what goes with age, and the state of a release that every later one must open.
 
-use nix::sys::signal::Signal;
+use std::process::Stdio;
+
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
 use serde_json::json;
 
 use crate::{
@@ -78,6 +83,94 @@ async fn a_backup_restores_elsewhere_with_nothing_left_to_act_by_itself() {
     phone.shows(ME, "ok").await;
     new.ok(&["grant", "resume", &new.json(&["grant", "list"]).await[0]["id"].to_string()]).await;
     assert_eq!(new.json(&["grant", "list"]).await[0]["paused"], false);
+}
+
+/// A running instance whose backup, or its restore, takes long enough to be interrupted.
+async fn with_a_large_database() -> Instance {
+    let sim = with_project("").await;
+    sim.ok(&["memory", "add", "The pin is zq7canary."]).await;
+    sim.database("orchestrator").execute_batch("CREATE TABLE filler AS SELECT zeroblob(8 << 20)").unwrap();
+    sim
+}
+
+/// As a shell would: in a process group of its own, all of which Ctrl-C reaches.
+fn start_job(sim: &Instance, verb: &str, archive: &std::path::Path) -> (tokio::process::Child, Pid) {
+    let passphrase = sim.dir.path().join("passphrase");
+    std::fs::write(&passphrase, PASSPHRASE).unwrap();
+    let mut command = sim.command(&[verb, path(archive), "--passphrase-file", path(&passphrase)]);
+    let job = command.process_group(0).stdout(Stdio::null()).spawn().unwrap();
+    let pid = Pid::from_raw(job.id().unwrap().cast_signed());
+    (job, pid)
+}
+
+fn children_of(parent: Pid) -> Vec<Pid> {
+    let listed = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+    listed.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
+}
+
+fn has_a_large_copy_open(process: Pid) -> bool {
+    std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten().any(|descriptor| {
+        descriptor.path().read_link().is_ok_and(|file| path(&file).contains("/copy-"))
+            && descriptor.path().metadata().is_ok_and(|file| file.len() > 8 << 20)
+    })
+}
+
+#[tokio::test]
+async fn an_interrupted_backup_leaves_no_file() {
+    let sim = with_a_large_database().await;
+    let folder = sim.dir.path().join("backups");
+    std::fs::create_dir(&folder).unwrap();
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let (job, pid) = start_job(&sim, "backup", &folder);
+        eventually("it has copied", async || children_of(pid).into_iter().any(has_a_large_copy_open)).await;
+        killpg(pid, signal).unwrap();
+        assert_ne!(ended(job).await.code, 0);
+        assert_eq!(outside(sim.dir.path(), "find . -name 'copy-*' -size +0; ls -A backups").await, "");
+    }
+    sim.ok(&["memory", "remove", "1"]).await;
+    assert!(!sim.state_holds("orchestrator", "zq7canary"));
+}
+
+#[tokio::test]
+async fn an_interrupted_restore_leaves_nothing_unpacked() {
+    let old = with_a_large_database().await;
+    let archive = old.dir.path().join("all.age");
+    assert_eq!(old.pipe(&["backup", path(&archive)], PASSPHRASE).await.code, 0);
+    let mut new = Instance::new("gateway.listen = '127.0.0.1:0'");
+    let staged = new.root.join("state/orchestrator/restoring");
+    let is_unpacking = async || staged.join("orchestrator.sqlite").exists();
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let (job, pid) = start_job(&new, "restore", &archive);
+        eventually("it unpacks", is_unpacking).await;
+        killpg(pid, signal).unwrap();
+        ended(job).await;
+        assert_eq!(outside(&new.root, "find state -type f").await, "");
+    }
+
+    let (job, pid) = start_job(&new, "restore", &archive);
+    eventually("it unpacks", is_unpacking).await;
+    kill(pid, Signal::SIGSTOP).unwrap();
+    for process in children_of(pid).into_iter().chain([pid]) {
+        kill(process, Signal::SIGKILL).unwrap();
+    }
+    ended(job).await;
+    assert!(staged.exists());
+    new.up().await;
+    assert!(!staged.exists());
+}
+
+#[tokio::test]
+async fn a_copy_that_an_earlier_version_or_an_upgrade_has_left_does_not_outlive_erasing() {
+    let (mut sim, _model) = start().await;
+    sim.ok(&["memory", "add", "The pin is zq7canary."]).await;
+    sim.signal_up(Signal::SIGTERM).await;
+    let dir = sim.root.join("state/orchestrator");
+    let copies = ["copy-a1B2c3", "copy-a1B2c3-journal", "orchestrator.sqlite.before-format-2"];
+    write_files(&dir, &copies.map(|copy| (copy, "The pin is zq7canary.")));
+    sim.up().await;
+    assert_eq!(copies.map(|copy| dir.join(copy).exists()), [false, false, true]);
+    sim.ok(&["memory", "remove", "1"]).await;
+    assert!(!sim.state_holds("orchestrator", "zq7canary"));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //!
 //! It holds a manifest, the config, and then a folder for each service, which that service packs itself.
 
+mod partial;
 pub mod restore;
 
 use std::{
@@ -17,6 +18,7 @@ use nix::unistd::{Uid, User};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
+use self::partial::Partial;
 use super::{
     output::{Output, remark},
     user,
@@ -91,7 +93,7 @@ fn must_own(instance: &Instance) -> Result<()> {
 }
 
 /// `sim-oned SERVICE ...`, as the service's user.
-fn helper(instance: &Instance, service: Service, arguments: &[&str]) -> Result<Child> {
+fn command(instance: &Instance, service: Service, arguments: &[&str]) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("sim-oned"));
     command.arg(service.name()).args(arguments).env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
     match instance {
@@ -101,7 +103,20 @@ fn helper(instance: &Instance, service: Service, arguments: &[&str]) -> Result<C
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw())
         }
     };
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("cannot run sim-oned")
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    Ok(command)
+}
+
+fn start(command: &mut Command) -> Result<Child> {
+    command.spawn().context("cannot run sim-oned")
+}
+
+/// For a process that writes one byte once it holds its locks.
+fn until_locked(helper: &mut Child, service: Service) -> Result<()> {
+    if helper.stdout.as_mut().is_none_or(|locked| locked.read_exact(&mut [0]).is_err()) {
+        bail!("the part of the {} service failed ({})", service.name(), helper.wait()?);
+    }
+    Ok(())
 }
 
 /// It has said why itself.
@@ -137,9 +152,9 @@ pub async fn run(instance: &Instance, Arguments { file, passphrase }: Arguments,
     )?;
     ensure!(!file.exists(), "{} exists; a backup replaces no file", file.display());
     let (bus, dir) = (bus::connect(instance).await?, file.parent().context("it has no folder")?);
-    let partial = tempfile::NamedTempFile::new_in(dir).with_context(|| format!("cannot write in {}", dir.display()))?;
+    let partial = Partial::new_in(dir).with_context(|| format!("cannot write in {}", dir.display()))?;
     let encrypted =
-        age::Encryptor::with_user_passphrase(passphrase.read(true)?).wrap_output(BufWriter::new(partial.as_file()))?;
+        age::Encryptor::with_user_passphrase(passphrase.read(true)?).wrap_output(BufWriter::new(partial.file()))?;
 
     let mut hold = Channel::to(Service::Sandbox, "HoldForBackup", &bus).await?;
     hold.writer.send(&()).await?;
@@ -149,12 +164,12 @@ pub async fn run(instance: &Instance, Arguments { file, passphrase }: Arguments,
     }
     let mut archive = tar::Builder::new(GzEncoder::new(encrypted, Compression::fast()));
     let written = write(instance, &mut archive).and_then(|()| Ok(archive.into_inner()?.finish()?.finish()?.flush()?));
-    written.and_then(|()| Ok(partial.as_file().sync_all()?)).context("no backup was made")?;
+    written.and_then(|()| Ok(partial.file().sync_all()?)).context("no backup was made")?;
     // The next process would not have known to keep what the backup names.
     ensure!(hold.is_open(), "no backup was made, as the sandbox service restarted meanwhile; try again");
 
-    let bytes =
-        partial.persist_noclobber(&file).with_context(|| format!("cannot write {}", file.display()))?.metadata()?.len();
+    let bytes = partial.file().metadata()?.len();
+    partial.name(&file).with_context(|| format!("cannot write {}", file.display()))?;
     std::fs::File::open(dir)?.sync_all()?;
     output.value(&serde_json::json!({ "file": file, "bytes": bytes }), |_| {
         format!("Wrote {} ({}).", file.display(), bytesize::ByteSize(bytes))
@@ -165,10 +180,8 @@ fn write(instance: &Instance, archive: &mut tar::Builder<impl Write>) -> Result<
     // While all five are locked nothing is committed anywhere, so the backup is of one moment.
     let mut helpers = Vec::new();
     for service in ORDER {
-        let mut helper = helper(instance, service, &["pack"])?;
-        if helper.stdout.as_mut().is_none_or(|locked| locked.read_exact(&mut [0]).is_err()) {
-            bail!("the part of the {} service failed ({})", service.name(), helper.wait()?);
-        }
+        let mut helper = start(&mut command(instance, service, &["pack"])?)?;
+        until_locked(&mut helper, service)?;
         helpers.push((service, helper));
     }
     let taken_at = jiff::Timestamp::now();

@@ -4,8 +4,9 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, BufReader, Read},
+    os::unix::process::CommandExt,
     path::PathBuf,
-    process::Command,
+    process::{Child, Command},
 };
 
 use age::DecryptError;
@@ -14,7 +15,7 @@ use flate2::read::GzDecoder;
 use nix::unistd::{Uid, User};
 use toml_edit::DocumentMut;
 
-use super::{MANIFEST, Manifest, ORDER, Passphrase, copy_entry, finish, helper, must_own};
+use super::{MANIFEST, Manifest, ORDER, Passphrase, command, copy_entry, finish, must_own, start, until_locked};
 use crate::{
     bus::{
         Service,
@@ -69,6 +70,25 @@ fn open(Arguments { file, passphrase, .. }: &Arguments) -> Result<impl Read + us
     Ok(GzDecoder::new(decryptor.decrypt([&identity as _].into_iter()).map_err(explain)?))
 }
 
+/// A process that deletes what was unpacked for one service and not installed, once this one has ended in any way.
+struct Guard(Child);
+
+impl Guard {
+    fn start(instance: &Instance, service: Service) -> Result<Self> {
+        make_state_dir(instance, service)?;
+        // Ctrl-C does not reach another process group.
+        let mut guard = Self(start(command(instance, service, &["guard"])?.process_group(0))?);
+        until_locked(&mut guard.0, service).map(|()| guard)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        // Waiting closes its stdin first.
+        let _ = self.0.wait();
+    }
+}
+
 pub fn run(instance: &Instance, mut arguments: Arguments) -> Result<()> {
     must_own(instance)?;
     let _alone =
@@ -79,17 +99,18 @@ pub fn run(instance: &Instance, mut arguments: Arguments) -> Result<()> {
         "sim-one has been used here; --replace sets that state aside, and restores in its place"
     );
     let archive = open(&arguments)?;
-    let all = |verb| ORDER.into_iter().try_for_each(|service| finish(helper(instance, service, &[verb])?, service));
-    let (manifest, texts) = stage(instance, archive, &mut arguments.renames)
-        .inspect_err(|_| drop(all("discard")))
-        .context("nothing was restored")?;
+    let guards = ORDER.into_iter().map(|service| Guard::start(instance, service)).collect::<Result<Vec<_>>>();
+    let guards = guards.context("nothing was restored")?;
+    let (manifest, texts) = stage(instance, archive, &mut arguments.renames).context("nothing was restored")?;
 
     let systemctl =
         |arguments: &[&str]| must("systemctl failed", Command::new("systemctl").arg("--quiet").args(arguments));
     if let Instance::System = instance {
         systemctl(&["stop", "sim-one.service", "sim-one-*"])?;
     }
-    all("install").context("the restore is half done; run it again with --replace")?;
+    let install = |service| finish(start(&mut command(instance, service, &["install"])?)?, service);
+    ORDER.into_iter().try_for_each(install).context("the restore is half done; run it again with --replace")?;
+    drop(guards);
     for (name, file) in settings(instance).into_iter().filter(|(name, file)| !texts[*name].is_empty() || file.exists())
     {
         if file.exists() {
@@ -157,8 +178,7 @@ fn stage(
     let pairs: Vec<_> = renames.iter().map(|(old, new)| format!("{old}={new}")).collect();
     let arguments: Vec<_> = ["unpack"].into_iter().chain(pairs.iter().map(String::as_str)).collect();
     for service in ORDER {
-        make_state_dir(instance, service)?;
-        let mut helper = helper(instance, service, &arguments)?;
+        let mut helper = start(&mut command(instance, service, &arguments)?)?;
         let mut part = tar::Builder::new(io::BufWriter::new(helper.stdin.take().context("it has no input")?));
         let is_its = |entry: &io::Result<tar::Entry<_>>| {
             entry.as_ref().map_or(true, |entry| entry.path().is_ok_and(|path| path.starts_with(service.name())))
