@@ -7,7 +7,7 @@ use super::interfaces::{BudgetRecord, ProtocolRecord, UsageRecord};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Ends with each [`ProtocolRecord`].
+    /// Ends with a [`ProtocolRecord`] for each protocol that can bind the person.
     Protocols,
     /// Ends with a [`Protocol`].
     Protocol { id: String },

@@ -21,7 +21,7 @@ impl Egress {
 async fn by_day(store: &Store, person: Person, days: u32) -> Result<Vec<UsageRecord>> {
     let today = budget::today().to_string();
     let since = format!("-{} days", days.clamp(1, 36_500) - 1);
-    let totals = store.run(move |db| {
+    let totals = store.read(move |db| {
         let mut totals = db.prepare(
             "SELECT date(at / 1000, 'unixepoch', 'localtime') AS day, owner, card,
                     count(*), sum(failed IS 1), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost) / 1e6

@@ -53,13 +53,13 @@ pub struct Period {
     days: Option<u32>,
 }
 
-/// Get the caller's model calls by day, and the budgets that bind them
+/// Get the caller's model calls by day, and their own use of the budgets that bind them
 #[utoipa::path(get, path = "/api/usage", params(Period), responses((status = OK, body = Spending)))]
 pub async fn usage(gateway: Via, caller: Who, Query(period): Query<Period>) -> Result<Json<Spending>> {
     call(gateway, caller, Request::Spending { days: period.days.unwrap_or(30) }).await
 }
 
-/// List protocols
+/// List the protocols that can bind the caller
 #[utoipa::path(get, path = "/api/protocols", responses((status = OK, body = Vec<ProtocolRecord>)))]
 pub async fn protocols(gateway: Via, caller: Who) -> Result<Json<Vec<ProtocolRecord>>> {
     call(gateway, caller, Request::Protocols).await

@@ -30,7 +30,7 @@ impl Interface {
         let Orchestrator { store: database, turns, instructions_file, memory, .. } = &*self.orchestrator;
         let (unembedded, trouble) = memory.standing().await;
         let problems = [
-            database.run(store::check).await.err().map(|failure| failure.during("cannot load the protocols")),
+            database.read(store::check).await.err().map(|failure| failure.during("cannot load the protocols")),
             profile::house_rules(instructions_file).err(),
             turns.trouble(),
             self.orchestrator.schedules.trouble.lock().clone(),
@@ -66,8 +66,8 @@ impl Interface {
     }
 
     async fn list_protocols(&self, #[zbus(header)] call: Header<'_>) -> Result<Vec<ProtocolRecord>> {
-        self.access.check(&call).await?;
-        Ok(self.orchestrator.store.run(store::list).await?)
+        let audience = self.orchestrator.audience(self.access.person(&call).await?).await?;
+        Ok(self.orchestrator.store.read(move |db| audience.list(db)).await?)
     }
 
     async fn show_protocol(
@@ -75,8 +75,8 @@ impl Interface {
         #[zbus(header)] call: Header<'_>,
         id: String,
     ) -> Result<(Vec<ProtocolRecord>, Vec<ProtocolChange>)> {
-        self.access.check(&call).await?;
-        Ok(self.orchestrator.store.run(move |db| store::show(db, &id)).await?)
+        let audience = self.orchestrator.audience(self.access.person(&call).await?).await?;
+        Ok(self.orchestrator.store.run(move |db| audience.show(db, &id)).await?)
     }
 
     async fn enable_protocol(&self, #[zbus(header)] call: Header<'_>, id: String, enabled: bool) -> Result<()> {
@@ -90,8 +90,8 @@ impl Interface {
     }
 
     async fn explain_protocols(&self, #[zbus(header)] call: Header<'_>, case: &str) -> Result<String> {
-        self.access.check(&call).await?;
+        let audience = self.orchestrator.audience(self.access.person(&call).await?).await?;
         let case = serde_json::from_str(case).map_err(|error| Kind::Invalid.because(error))?;
-        Ok(serde_json::json!(self.orchestrator.store.run(move |db| store::explain(db, case)).await?).to_string())
+        Ok(serde_json::json!(self.orchestrator.store.read(move |db| audience.explain(db, case)).await?).to_string())
     }
 }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Orchestrator, protocols::store};
+use super::{Orchestrator, protocols::Audience};
 use crate::{
     bus::{
+        access::Person,
         capability::{self, Listing, Record},
         lookup,
         overview::{Capability, Protocol, Request},
@@ -18,11 +19,25 @@ fn summary(Record { manifest, enabled, shared, problem, .. }: Record) -> Capabil
 }
 
 impl Orchestrator {
+    pub async fn audience(&self, Person { name, administrator }: Person) -> Result<Audience> {
+        if administrator {
+            return Ok(Audience::Administrator);
+        }
+        let projects = self.effects.projects(&name).await?.iter().map(ToString::to_string).collect();
+        Ok(Audience::Member { name, projects })
+    }
+
+    /// A role counts only at the terminal, so here everyone sees what a member does.
     pub async fn overview(&self, owner: String, request: Request) -> Result<Value> {
+        let member = Person { name: owner.clone(), administrator: false };
         Ok(match request {
-            Request::Protocols => json!(self.store.run(store::list).await?),
+            Request::Protocols => {
+                let audience = self.audience(member).await?;
+                self.store.read(move |db| Ok(json!(audience.list(db)?))).await?
+            }
             Request::Protocol { id } => {
-                let (mut records, history) = self.store.run(move |db| store::show(db, &id)).await?;
+                let audience = self.audience(member).await?;
+                let (mut records, history) = self.store.run(move |db| audience.show(db, &id)).await?;
                 let record = records.pop().ok_or_else(|| Kind::NotFound.because("that protocol was removed"))?;
                 let text = history.into_iter().map(|change| change.text).find(|text| !text.is_empty());
                 json!(Protocol { record, text: text.unwrap_or_default() })

@@ -1,12 +1,13 @@
 //! People, and the projects that they share.
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     github::*,
     hub::*,
     instance::*,
+    model::says,
     phone::*,
     worker::{Role::*, runs},
 };
@@ -98,4 +99,51 @@ async fn a_members_draft_is_their_own_and_lands_only_when_the_owner_says_yes() {
     team.will(Implementer, [runs("cat ~/note")]);
     sim.about_app(&sim.token).await;
     assert_holds(&team.results(Implementer)[0], "No such file");
+}
+
+#[tokio::test]
+async fn a_member_sees_only_their_own_spending() {
+    let (sim, model) = start_with(crate::model::Api::Chat, "price = { input = 3, output = 15 }\n").await;
+    let token = sim.other_token().await;
+    model.will([says("ok").using([89_900, 0, 100]), says("ok").using([900, 0, 100])]);
+    sim.say("the owner's").await;
+    expect(200, sim.anonymous(Method::POST, "/api/chat/events").bearer_auth(&token).json(&json!({ "text": "hi" })))
+        .await;
+    let spent =
+        |usage: &Value| list(&usage["budgets"]).iter().map(|budget| budget["spent"].clone()).collect::<Vec<_>>();
+    let theirs = expect(200, sim.anonymous(Method::GET, "/api/usage").bearer_auth(&token)).await;
+    assert_eq!(spent(&theirs), [1000.0, 0.0042, 1000.0, 0.0042]);
+    assert_eq!(theirs["budgets"][0]["name"], "your part of today's budget for everyone");
+    assert_eq!(list(&theirs["days"]).len(), 1);
+    assert_eq!(spent(&sim.json(&["usage"]).await)[0], 91_000.0);
+}
+
+#[tokio::test]
+async fn a_member_sees_only_the_protocols_that_can_bind_them() {
+    let (sim, _model) = start().await;
+    sim.add_project(&[("a", "1\n")]).await;
+    sim.ok(&["user", "add", "other"]).await;
+    for (id, rest) in [
+        ("all", "rules = ['x']"),
+        ("theirs", "rules = ['x']\napplies_to.user = 'OTHER'"),
+        ("not-ada", "[[enforce]]\ndeny.tool = 'note'\nwhen = \"event.user != 'ada'\""),
+        ("ada", "rules = ['x']\napplies_to.user = 'ada'"),
+        ("only-ada", "[[enforce]]\ndeny.tool = 'note'\nwhen = \"action.args.local && event.user == 'ada'\""),
+        ("project", "rules = ['x']\napplies_to.project = 'app'"),
+    ] {
+        assert_eq!(sim.add_protocol(&format!("id = '{id}'\nname = 'n'\n{rest}")).await.code, 0);
+    }
+    let token = sim.other_token().await;
+    let get = |route: &str| sim.anonymous(Method::GET, &format!("/api/protocols{route}")).bearer_auth(&token);
+    let added = |all: Value| {
+        list(&all).iter().filter(|one| one["base"] == false).map(|one| text(&one["id"]).to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(added(expect(200, get("")).await), ["all", "not-ada", "theirs"]);
+    for (route, status) in [("/theirs", 200), ("/base.chat", 200), ("/ADA", 404), ("/only-ada", 404), ("/project", 404)]
+    {
+        expect(status, get(route)).await;
+    }
+    sim.ok(&["project", "share", "app", "other"]).await;
+    expect(200, get("/project")).await;
+    assert_eq!(added(sim.json(&["protocol", "list"]).await).len(), 6);
 }

@@ -27,6 +27,7 @@ pub struct Cap {
     pub source: String,
     /// The orchestrator names the person, the turn and the schedule, so only everyone's caps hold against it.
     is_shared: bool,
+    period: Period,
 }
 
 /// An account, in the unit of a cap.
@@ -96,11 +97,21 @@ impl Spender<'_> {
                 let (title, source) =
                     (format!("{when} budget{whose}"), format!("`{table}.{}_per_{}`", unit.name(), period.name()));
                 let is_shared = matches!(self, Self::Everyone) && period != Period::Turn;
-                caps.push(Cap { account, unit, amount, title, source, is_shared });
+                caps.push(Cap { account, unit, amount, title, source, is_shared, period });
             }
         }
         caps
     }
+}
+
+/// The caps of all people together, each against what one person has used. These are only for showing.
+pub fn part_of_shared(budget: &Budget, person: &str, today: Date) -> Vec<Cap> {
+    let part = |cap: Cap| Cap {
+        account: Spender::Person(person).account(cap.period, today),
+        title: format!("your part of {} for everyone", cap.title),
+        ..cap
+    };
+    Spender::Everyone.caps(budget, today, None).into_iter().map(part).collect()
 }
 
 fn turn(id: &str) -> String {
@@ -133,7 +144,15 @@ pub fn of_call(budget: &Budget, payer: &Payer, limits: &[Limit], today: Date) ->
         let amounts = [(Unit::Tokens, tokens.map(i64::from)), (Unit::Money, money.map(|money| money.0))];
         caps.extend(amounts.into_iter().filter_map(|(unit, amount)| {
             let source = format!("the protocol `{protocol}`");
-            Some(Cap { account: turn(id), unit, amount: amount?, title: title.into(), source, is_shared: false })
+            Some(Cap {
+                account: turn(id),
+                unit,
+                amount: amount?,
+                title: title.into(),
+                source,
+                is_shared: false,
+                period: Period::Turn,
+            })
         }));
     }
     caps

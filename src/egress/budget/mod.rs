@@ -193,18 +193,23 @@ impl Budgets {
         });
     }
 
-    /// The caps of the day and the month that bind this person. The administrator also sees everyone else's.
+    /// The caps of the day and the month that bind this person, with their own use of each. The administrator also sees
+    /// everyone else's caps, and what all have used together.
     pub async fn standing(&self, config: Arc<Config>, person: Person) -> Result<Vec<BudgetRecord>> {
-        let standing = self.store.run(move |db| {
+        let standing = self.store.read(move |db| {
             let spent = ledger::spenders(db, today())?;
             let spent = spent.iter().filter(|(owner, _)| person.administrator || *owner == person.name);
             let mut people: Vec<_> = spent.clone().map(|(owner, _)| &**owner).chain([&*person.name]).collect();
             people.sort_unstable();
             people.dedup();
             let schedules = spent.filter_map(|(owner, name)| Some(Spender::Schedule(owner, name.as_ref()?)));
-            let spenders =
-                [Spender::Everyone].into_iter().chain(people.into_iter().map(Spender::Person)).chain(schedules);
-            ledger::tallies(db, spenders.flat_map(|spender| spender.caps(&config.budget, today(), None)).collect())
+            let mut caps = match person.administrator {
+                true => Spender::Everyone.caps(&config.budget, today(), None),
+                false => caps::part_of_shared(&config.budget, &person.name, today()),
+            };
+            let spenders = people.into_iter().map(Spender::Person).chain(schedules);
+            caps.extend(spenders.flat_map(|spender| spender.caps(&config.budget, today(), None)));
+            ledger::tallies(db, caps)
         });
         let record = |(cap, tally): (Cap, Tally)| {
             let scale = if cap.unit == Unit::Money { 1e6 } else { 1.0 };

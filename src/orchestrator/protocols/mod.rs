@@ -1,5 +1,6 @@
 //! Stored rules: `file` reads one, `store` keeps them, and a `Bundle` is those that govern one event.
 
+mod audience;
 mod bundle;
 mod clause;
 mod condition;
@@ -12,6 +13,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    audience::Audience,
     bundle::{Bundle, Limits, Ruling},
     clause::Judge,
 };

@@ -3,13 +3,13 @@
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::{
-    Protocol, explain,
+    Protocol,
     file::{self, Checked},
 };
 use crate::{
     bus::{
         interfaces::{ProtocolChange, ProtocolRecord},
-        protocol::{Case, Explanation, Workflow},
+        protocol::Workflow,
     },
     config::document::Document,
     failure::{Failure, Kind, Result},
@@ -67,7 +67,7 @@ fn check_base(db: &Connection) -> Result<()> {
 }
 
 /// Each with whether it is enabled.
-fn all(db: &Connection) -> Result<Vec<(Protocol, bool)>> {
+pub(super) fn all(db: &Connection) -> Result<Vec<(Protocol, bool)>> {
     check_base(db)?;
     let mut all = db.prepare("SELECT id, body, enabled FROM protocols ORDER BY base DESC, priority DESC, id")?;
     all.query_and_then([], |row| Ok((protocol(row)?, row.get(2)?)))?.collect()
@@ -79,8 +79,8 @@ pub fn check(db: &Connection) -> Result<()> {
     db.prepare("SELECT id, body FROM protocols")?.query_and_then([], protocol)?.try_for_each(|loaded| loaded.map(drop))
 }
 
-pub fn explain(db: &Connection, case: Case) -> Result<Explanation> {
-    explain::explain(all(db)?.iter().map(|(protocol, enabled)| (protocol, *enabled)), case)
+pub(super) fn load(db: &Connection, id: &str) -> Result<Option<Protocol>> {
+    db.prepare_cached("SELECT id, body FROM protocols WHERE id = ?")?.query_and_then([id], protocol)?.next().transpose()
 }
 
 /// Makes the stored base protocols those of this version.
@@ -158,7 +158,7 @@ fn records(db: &Connection, rest: &str, values: impl rusqlite::Params) -> Result
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-pub fn list(db: &Connection) -> Result<Vec<ProtocolRecord>> {
+pub(super) fn list(db: &Connection) -> Result<Vec<ProtocolRecord>> {
     records(db, "ORDER BY base DESC, priority DESC, id", [])
 }
 
@@ -166,13 +166,13 @@ fn find(db: &Connection, id: &str) -> Result<Option<ProtocolRecord>> {
     Ok(records(db, "WHERE id = ?", [id])?.pop())
 }
 
-fn absent(id: &str) -> Failure {
+pub(super) fn absent(id: &str) -> Failure {
     Kind::NotFound
         .because(format_args!("there is no protocol {:?}; see `sim-one protocol list`", crate::text::head(id, 80)))
 }
 
 /// With its last changes, and always the one that holds its text.
-pub fn show(db: &Connection, id: &str) -> Result<(Vec<ProtocolRecord>, Vec<ProtocolChange>)> {
+pub(super) fn show(db: &Connection, id: &str) -> Result<(Vec<ProtocolRecord>, Vec<ProtocolChange>)> {
     let mut query = db.prepare(
         "SELECT at, actor, change, text FROM protocol_history WHERE protocol = ?1
            AND (seq IN (SELECT seq FROM protocol_history WHERE protocol = ?1 ORDER BY seq DESC LIMIT ?2)

@@ -46,7 +46,7 @@ export async function rules() {
     h("h2", "", title, h("code", "muted", `sim-one ${command}`));
   return page(
     "Rules",
-    "Protocols only tighten, and only a grant loosens. All of these are changed on the machine itself.",
+    "What can bind you. Protocols only tighten, and only a grant loosens. All of these are changed on the machine itself.",
     heading("Grants", "grant"),
     list(grants.map(grantOf), "No grants, so everything is asked for."),
     heading("Protocols", "protocol"),

@@ -108,7 +108,7 @@ export async function spend() {
   fill(figure, chart(spending, unit.value));
   return page(
     "Spend",
-    "A budget is checked before each model call.",
+    "Your own use. A budget is checked before each model call, and one for everyone also counts what others use.",
     h("div", "panel", unit, figure),
     h("h2", "", "Budgets"),
     list(spending.budgets.map(meter), "No budget is set."),
