@@ -24,7 +24,7 @@ use crate::{
         privilege::Privilege,
         remote::{Choice, Decision},
     },
-    failure::{self, Kind},
+    failure::{self, Failure, Kind},
 };
 
 pub struct Interface {
@@ -70,7 +70,9 @@ impl Interface {
         let person = self.access.person(&call).await?;
         let found = self.approval.transact(move |book| records::with_action(book, &person, &id));
         let (record, (action, demands)) = found.await?;
-        let (diff, details) = prompt::parts(&action, &demands);
+        // A diff can have megabytes, each character of which is looked at.
+        let worded = tokio::task::spawn_blocking(move || prompt::parts(&action, &demands));
+        let (diff, details) = worded.await.map_err(Failure::from)?;
         Ok((record, bus::as_file(diff.as_bytes())?, bus::as_file(details.as_bytes())?))
     }
 
@@ -140,12 +142,12 @@ impl Interface {
 
     async fn list_audit(&self, #[zbus(header)] call: Header<'_>, before: i64, limit: u32) -> Result<Vec<AuditRecord>> {
         let person = self.access.person(&call).await?;
-        Ok(self.approval.store.run(move |db| audit::page(db, &person, before, limit)).await?)
+        Ok(self.approval.store.read(move |db| audit::page(db, &person, before, limit)).await?)
     }
 
     async fn verify_audit(&self, #[zbus(header)] call: Header<'_>, earlier_heads: Vec<String>) -> Result<AuditHead> {
         self.access.check(&call).await?;
-        Ok(self.approval.store.run(move |db| audit::verify(db, &earlier_heads)).await?)
+        Ok(self.approval.store.read(move |db| audit::verify(db, &earlier_heads)).await?)
     }
 }
 

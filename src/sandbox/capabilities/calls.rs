@@ -1,9 +1,6 @@
 //! Using a capability: a tool's call, a skill's text and scripts, and the files that they hand back.
 
 use std::{
-    fs::File,
-    io::Read,
-    os::unix::fs::OpenOptionsExt,
     path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -12,9 +9,12 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    files, install, manifest,
+    files,
+    handed::{self, Handed},
+    install, manifest,
     room::{PACKAGE, Room},
     skill,
+    staging::blocking,
 };
 use crate::{
     bus::{
@@ -35,8 +35,6 @@ use crate::{
     text,
 };
 
-const MAX_HANDED_FILES: usize = 20;
-const MAX_HANDED_BYTES: u64 = 16 << 20;
 const SKILL_SECONDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(600).unwrap();
 const SCRATCH_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_FILES_NAMED: usize = 60;
@@ -63,15 +61,6 @@ impl Sandbox {
 
     pub async fn forget_session(&self, owner: &str, session: &str) -> Result<()> {
         disk::delete_dir(&self.session_dir(owner, session)).await
-    }
-
-    async fn forget_old_sessions(&self) {
-        let is_old = |used: SystemTime| used.elapsed().is_ok_and(|age| age > SCRATCH_LIFE);
-        for entry in self.capabilities.dir.join("sessions").read_dir().into_iter().flatten().flatten() {
-            if entry.metadata().and_then(|dir| dir.modified()).is_ok_and(is_old) {
-                let _ = disk::delete_dir(&entry.path()).await;
-            }
-        }
     }
 
     pub async fn call_tool(
@@ -123,7 +112,6 @@ impl Sandbox {
         channel: &mut Channel,
     ) -> Result<Output> {
         let _session = self.locks.take(&effect.owner, &format!("files of {session}")).await;
-        self.forget_old_sessions().await;
         let out = self.session_dir(&effect.owner, session).join("out");
         disk::delete_dir(&out).await?;
         room.mount(out.clone(), "/out")?;
@@ -155,15 +143,22 @@ impl Sandbox {
             Exit::Code(code) => Some(format!("exit status {code}")),
             Exit::Stopped(why) => Some(format!("stopped: {why}")),
         });
-        let files = handed(&out, &secrets, &mut notes);
-        let text = notes.iter().fold(output.trim_end().to_owned(), |text, note| format!("{text}\n[{note}]"));
-        Ok(Output { text: text::redact(text.trim_start_matches('\n'), &secrets), failed: exit != Exit::Code(0), files })
+        tokio::spawn(forget_old_sessions(self.capabilities.dir.join("sessions")));
+        blocking(move || {
+            let handed = Handed::sort_out(&out, &secrets);
+            notes.extend(handed.notes);
+            let text = notes.iter().fold(output.trim_end().to_owned(), |text, note| format!("{text}\n[{note}]"));
+            let text = text::redact(text.trim_start_matches('\n'), &secrets);
+            Ok(Output { text, failed: exit != Exit::Code(0), files: handed.names })
+        })
+        .await
     }
 
     pub async fn send_file(&self, owner: &str, session: &str, name: &str, caller: &mut Writer) -> Result<()> {
         let _session = self.locks.take(owner, &format!("files of {session}")).await;
-        let content = read_handed(&self.session_dir(owner, session).join("out"), name)
-            .map_err(|why| Kind::NotFound.because(why))?;
+        let out = self.session_dir(owner, session).join("out");
+        let name = name.to_owned();
+        let content = blocking(move || handed::read(&out, &name)).await.map_err(|why| Kind::NotFound.because(why))?;
         caller.update_with(&Update::Output, &content).await.map_err(|error| Kind::Failed.because(error))
     }
 
@@ -194,51 +189,17 @@ impl Sandbox {
     }
 }
 
-/// Nothing runs in `dir` any more, but anything may have been left there.
-fn read_handed(dir: &std::path::Path, name: &str) -> Result<Vec<u8>, String> {
-    let is_plain = !name.contains('/')
-        && !name.starts_with('.')
-        && name.len() <= 200
-        && !name.chars().any(|c| c.is_control() || text::steers_terminal(c));
-    let opened = is_plain.then(|| {
-        File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(dir.join(name)).ok()
+/// Deletes the scratch files of each conversation that has not used them for long.
+async fn forget_old_sessions(sessions: PathBuf) {
+    let listed = blocking(move || {
+        let is_old = |used: SystemTime| used.elapsed().is_ok_and(|age| age > SCRATCH_LIFE);
+        let old = sessions
+            .read_dir()?
+            .flatten()
+            .filter(|entry| entry.metadata().and_then(|dir| dir.modified()).is_ok_and(is_old));
+        Ok(old.map(|entry| entry.path()).collect::<Vec<_>>())
     });
-    let file = opened
-        .flatten()
-        .filter(|file| file.metadata().is_ok_and(|file| file.is_file()))
-        .ok_or("it is no plain file with a plain name")?;
-    let mut content = Vec::new();
-    file.take(MAX_HANDED_BYTES + 1).read_to_end(&mut content).map_err(|error| error.to_string())?;
-    if content.len() as u64 > MAX_HANDED_BYTES { Err("it is larger than 16 MiB".into()) } else { Ok(content) }
-}
-
-/// The names of those that the person may have. The others are deleted, so that none can be fetched.
-fn handed(dir: &std::path::Path, secrets: &[String], notes: &mut Vec<String>) -> Vec<String> {
-    let mut entries: Vec<_> = dir.read_dir().into_iter().flatten().flatten().collect();
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    let (mut names, mut refused) = (Vec::new(), 0);
-    for entry in entries {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let is_clean = |content: Vec<u8>| {
-            let content = format!("{name} {}", String::from_utf8_lossy(&content));
-            (text::redact(&content, secrets) == content).then_some(()).ok_or("it holds a secret".to_owned())
-        };
-        let full = || format!("a call hands back at most {MAX_HANDED_FILES} files");
-        match (names.len() < MAX_HANDED_FILES)
-            .then_some(())
-            .ok_or_else(full)
-            .and_then(|()| read_handed(dir, &name))
-            .and_then(is_clean)
-        {
-            Ok(()) => names.push(name),
-            Err(why) => {
-                let _ = std::fs::remove_file(entry.path());
-                refused += 1;
-                notes.extend(
-                    (refused <= 5).then(|| format!("{} is not handed back: {why}", text::one_line(&name, 200))),
-                );
-            }
-        }
+    for dir in listed.await.unwrap_or_default() {
+        let _ = disk::delete_dir(&dir).await;
     }
-    names
 }

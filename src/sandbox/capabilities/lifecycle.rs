@@ -2,16 +2,23 @@
 //!
 //! A change is first planned, which touches no record. What an owner approves is the plan, and only that is applied.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
-use super::{files, registry, staging::Staged};
+use super::{
+    files, registry,
+    staging::{Staged, blocking},
+};
 use crate::{
     builtin::Agent,
     bus::{
         approval::{Alteration, ShownFile, Verb},
-        capability::{Change, Config, Id, Inspection, Kind as Capability, Package, ReadOnly, Record},
+        capability::{Change, Config, Id, Inspection, Kind as Capability, Package, PackageFile, ReadOnly, Record},
         channel::Reader,
         privilege::Privilege,
     },
@@ -77,6 +84,27 @@ fn record(
         updated_at: Timestamp::UNIX_EPOCH,
         installed_by: actor.owner.into(),
     }
+}
+
+/// The files that differ, each with its text as far as there is room. The new ones are in `dir`.
+fn changed_files(dir: &Path, old: Vec<PackageFile>, new: Vec<PackageFile>) -> Vec<ShownFile> {
+    let mut old: BTreeMap<_, _> = old.into_iter().map(|file| (file.path.clone(), file)).collect();
+    let mut shown = Vec::new();
+    let mut room = MAX_SHOWN_BYTES;
+    for file in new.into_iter().filter(|file| old.remove(&file.path).as_ref() != Some(file)) {
+        let text = (!files::is_dependency(&file.path))
+            .then(|| files::text(dir, &file))
+            .flatten()
+            .filter(|text| text.len() <= room);
+        room -= text.as_ref().map_or(0, String::len);
+        shown.push(ShownFile {
+            path: file.path,
+            bytes: Some(file.bytes),
+            text: text.or(file.target.map(|target| format!("a link to {target}"))),
+        });
+    }
+    shown.extend(old.into_keys().map(|path| ShownFile { path, bytes: None, text: None }));
+    shown
 }
 
 impl Sandbox {
@@ -270,28 +298,15 @@ impl Sandbox {
     /// The whole change, for its owner to read.
     pub async fn alteration(&self, plan: &Plan) -> Result<Alteration> {
         let Plan { verb, before, after } = plan;
-        let (mut shown, mut room, dir) = (Vec::new(), MAX_SHOWN_BYTES, self.package_dir(&after.digest));
+        let mut shown = Vec::new();
         if matches!(verb, Verb::Add | Verb::Update) {
             let old = match before {
                 Some(before) => self.verified(&before.digest).await.unwrap_or_default(),
                 None => Vec::new(),
             };
-            let (new, old) =
-                (self.verified(&after.digest).await?, old.into_iter().map(|file| (file.path.clone(), file)));
-            let mut old: std::collections::BTreeMap<_, _> = old.collect();
-            for file in new.into_iter().filter(|file| old.remove(&file.path).as_ref() != Some(file)) {
-                let text = (!files::is_dependency(&file.path))
-                    .then(|| files::text(&dir, &file))
-                    .flatten()
-                    .filter(|text| text.len() <= room);
-                room -= text.as_ref().map_or(0, String::len);
-                shown.push(ShownFile {
-                    path: file.path,
-                    bytes: Some(file.bytes),
-                    text: text.or(file.target.map(|target| format!("a link to {target}"))),
-                });
-            }
-            shown.extend(old.into_keys().map(|path| ShownFile { path, bytes: None, text: None }));
+            let new = self.verified(&after.digest).await?;
+            let dir = self.package_dir(&after.digest);
+            shown = blocking(move || Ok(changed_files(&dir, old, new))).await?;
         }
         let record = Record { problem: None, ..after.clone() };
         Ok(Alteration {

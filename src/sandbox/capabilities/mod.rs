@@ -5,6 +5,7 @@
 pub mod authoring;
 mod calls;
 mod files;
+mod handed;
 mod install;
 mod lifecycle;
 mod manifest;

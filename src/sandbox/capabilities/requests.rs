@@ -120,7 +120,7 @@ impl Sandbox {
     pub async fn listing(&self, owner: &str) -> Result<Listing> {
         // Read first, so that a change meanwhile makes the caller ask again.
         let (generation, owner) = (self.capabilities.generation(), owner.to_owned());
-        Ok(Listing { generation, ..self.store.run(move |db| registry::list(db, &owner)).await? })
+        Ok(Listing { generation, ..self.store.read(move |db| registry::list(db, &owner)).await? })
     }
 
     async fn enabled(&self, owner: &str, id: &Id, kinds: &[Capability]) -> Result<Record> {
@@ -142,8 +142,12 @@ impl Sandbox {
             _ => record.tools.iter().find(|known| known.name == tool).map(|known| &known.parameters),
         };
         let parameters = parameters
+            .cloned()
             .ok_or_else(|| Kind::NotFound.because(format_args!("`{id}` has no tool {:?}", text::head(tool, 80))))?;
-        schema::validate(parameters, &arguments.clone().into())
+        let arguments = arguments.clone().into();
+        // A schema is a third party's, and can be made to take long.
+        tokio::task::spawn_blocking(move || schema::validate(&parameters, &arguments))
+            .await?
             .map_err(|problem| Kind::Invalid.because(format_args!("invalid arguments: {problem}")))?;
         Ok(record)
     }

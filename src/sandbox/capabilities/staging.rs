@@ -53,6 +53,16 @@ fn cannot_stage(error: std::io::Error) -> Failure {
     Kind::Failed.because(format_args!("cannot stage the package: {error}"))
 }
 
+/// A folder that is deleted when this is dropped. It may hold 100,000 files, so the thread that serves does not do it.
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let dir = std::mem::take(&mut self.0);
+        tokio::task::spawn_blocking(move || fs::remove_dir_all(dir));
+    }
+}
+
 /// A tar archive on its way in.
 pub struct Spool {
     file: File,
@@ -133,8 +143,8 @@ impl Sandbox {
     /// Its files, if they are still those that were pinned.
     pub async fn verified(&self, digest: &str) -> Result<Vec<PackageFile>> {
         let dir = self.package_dir(digest);
-        let files = blocking(move || files::list(&dir)).await.ok().filter(|files| files::digest(files) == digest);
-        files.ok_or_else(|| {
+        let listed = blocking(move || files::list(&dir).map(|files| (files::digest(&files), files))).await;
+        listed.ok().filter(|(found, _)| found == digest).map(|(_, files)| files).ok_or_else(|| {
             Kind::Conflict.because(format_args!("its files are not those of the digest {}", text::head(digest, 12)))
         })
     }
@@ -187,8 +197,9 @@ impl Sandbox {
         origin: Origin,
         settings: Settings,
     ) -> Result<Staged> {
-        let staging = tempfile::tempdir_in(self.capabilities.dir.join("staging")).map_err(cannot_stage)?;
-        let dir = staging.path().join("package");
+        let staging =
+            Scratch(tempfile::tempdir_in(self.capabilities.dir.join("staging")).map_err(cannot_stage)?.keep());
+        let dir = staging.0.join("package");
         spool.unpack(dir.clone()).await?;
         let (examined, source) = (dir.clone(), origin.source);
         let (mut manifest, mut files) = blocking(move || examine(&examined, kind, despite_scan, source)).await?;
@@ -203,7 +214,7 @@ impl Sandbox {
             let listed = dir.clone();
             files = blocking(move || files::list(&listed)).await?;
         }
-        let staged = Staged { manifest, origin, digest: files::digest(&files), settings };
+        let staged = Staged { manifest, origin, digest: blocking(move || Ok(files::digest(&files))).await?, settings };
 
         let _files = self.capabilities.files.lock().await;
         let (row, kept) = ((owner.to_owned(), key(&staged.digest)), staged.clone());
