@@ -23,6 +23,9 @@ const STORIES: [&str; 6] = ["chat", "landing", "push", "capability", "schedule",
 /// The first is whichever service has reached the point.
 const VICTIMS: [&str; 7] = ["itself", "gateway", "orchestrator", "approval", "sandbox", "egress", "bus"];
 const NEVER: u32 = 1_000_000;
+/// A second install would take the first one's row, so each is noted in the transaction that makes it.
+const COUNT_INSTALLS: &str = "CREATE TABLE installs (id TEXT);
+    CREATE TRIGGER count_installs AFTER INSERT ON capabilities BEGIN INSERT INTO installs VALUES (new.id); END";
 
 /// It keeps no state, as a request may be repeated. A message is `story KIND tagNUMBERx [ADDRESS]`.
 fn respond(request: &Request) -> Answer {
@@ -67,6 +70,7 @@ impl Stage {
         let plan = sim.dir.path().join("plan");
         sim.environment.push((sim_one::fault::VARIABLE, path(&plan).into()));
         sim.up().await;
+        sim.database("sandbox").execute_batch(COUNT_INSTALLS).unwrap();
         sim.pipe(&["github", "login"], TOKEN.as_bytes()).await;
         sim.ok(&["project", "add", &hub.app(), "--slug", "push"]).await;
         write_files(&sim.source(), &[("a", "1\n")]);
@@ -175,7 +179,11 @@ impl Stage {
                 hub.state().seen.clear();
                 counts
             }
-            "capability" => vec![usize::from(sim.run(&["skill", "remove", "fetched"]).await.code == 0)],
+            "capability" => {
+                let installs = sim.database("sandbox").execute("DELETE FROM installs", []).unwrap();
+                assert_eq!(sim.run(&["skill", "remove", "fetched"]).await.code == 0, installs > 0);
+                vec![installs]
+            }
             _ => vec![
                 notes().await,
                 self.phone.texts(ME).iter().filter(|sent| sent.contains(&format!("Told of {tag}"))).count(),

@@ -1,7 +1,9 @@
 //! A seeded model that does whatever it likes, under protocols that are drawn from the same seed.
 //!
 //! The tools and workers come from the product, and their arguments from its schemas, so a new one joins by itself.
-//! `HOSTILE_TURNS` and `HOSTILE_SEED` choose another run.
+//! `HOSTILE_TURNS` and `HOSTILE_SEED` choose another run. Here the owner denies all, and in `replay` approves.
+
+mod replay;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
