@@ -300,6 +300,21 @@ async fn a_worker_waits_for_a_call_or_a_check_that_a_protocol_asks_for() {
     assert_eq!((&*sim.sh_in("task-1", "cat ~/log").await, team.asked(Implementer).len()), ("check\ncall\ncheck\n", 2));
 }
 
+#[tokio::test]
+async fn a_workers_result_that_waits_over_a_restart_is_the_one_that_was_shown() {
+    let (mut sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.enforce("ask = { at = 'result', tool = 'read_file' }").await;
+    team.will(Triage, [calls("read_file", json!({ "path": "a" })), submits(json!({ "answer": "x" }))]);
+    let coding = sim.start_coding();
+    sim.request_pending().await;
+    sim.sh_in("task-1", "echo 2 >a").await;
+    sim.kill("orchestrator").await;
+    sim.answer(&["approve"]).await;
+    eventually("it goes on", async || team.asked(Triage).len() == 2 || !sim.pending().await.is_empty()).await;
+    assert_eq!(team.results(Triage), ["1\t1\n"]);
+    ended(coding).await;
+}
+
 async fn granted_repository() -> (Instance, Team) {
     let (sim, team) = with_repository(&[("a", "1\n")]).await;
     sim.ok(&["grant", "add", "land", "--project", "app"]).await;

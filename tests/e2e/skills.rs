@@ -124,6 +124,13 @@ async fn a_script_hands_plain_files_to_its_owner_alone() {
     assert_eq!(std::fs::read(sim.dir.path().join("ü 1.bin")).unwrap(), [0, 255]);
     expect(404, sim.anonymous(Method::GET, &route).bearer_auth(sim.other_token().await)).await;
 
+    sim.enforce("ask = { at = 'result', capability = 'a' }").await;
+    for (answer, files) in [("approve", 1), ("deny", 0)] {
+        model.will([run("echo 1 >/out/b")]);
+        let event = sim.send_in("s", "go").await;
+        sim.answer(&[answer]).await;
+        assert_eq!(list(&sim.end_of(&event).await["receipt"]["files"]).len(), files);
+    }
     sim.enforce("deny = { at = 'result', capability = 'a' }").await;
     model.will([run("echo 1 >/out/b")]);
     assert_eq!(sim.say_in("s", "go").await["receipt"]["files"], json!([]));

@@ -81,6 +81,8 @@ async fn files_that_are_searched_for_a_secret_hold_up_no_command() {
 fn read_as_a_backup(sim: &Instance) -> [rusqlite::Connection; 2] {
     let readers = [sim.database("orchestrator"), sim.library()];
     for reader in &readers {
+        // The last connection would otherwise empty the log as it closes, which a backup that is killed does not.
+        reader.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
         reader.execute_batch("BEGIN").unwrap();
         reader.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(())).unwrap();
     }
