@@ -32,7 +32,7 @@ impl Staging {
     }
 
     pub fn delete(&self) -> Result<()> {
-        if self.dir.exists() {
+        if fs::remove_dir_all(&self.dir).is_err() && self.dir.exists() {
             // A tool may have made folders that cannot be written.
             std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(&self.dir).output()?;
             fs::remove_dir_all(&self.dir).with_context(|| format!("cannot remove {}", self.dir.display()))?;

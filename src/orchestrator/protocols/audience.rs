@@ -92,7 +92,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let db = crate::store::open(&dir.path().join("a.sqlite"), MIGRATIONS).unwrap();
         store::reconcile(&db).unwrap();
-        for (id, user) in [("hers", "ada"), ("gone", "ada"), ("moved", "ada"), ("moved", "bob")] {
+        for (id, user) in [("private", "ada"), ("gone", "ada"), ("moved", "ada"), ("moved", "bob")] {
             add(&db, id, user);
         }
         store::remove(&db, "gone", "root").unwrap();
@@ -103,7 +103,7 @@ mod tests {
         let case =
             |user: &str| Case { event: EventFacts { user: user.into(), ..Default::default() }, ..Case::default() };
         let explained = format!("{:?}", bob().explain(&db, case("bob")).unwrap());
-        assert!(explained.contains("For bob") && !explained.contains("hers"), "{explained}");
+        assert!(explained.contains("For bob") && !explained.contains("private"), "{explained}");
         assert_eq!(bob().explain(&db, case("ada")).unwrap_err().kind, Kind::Forbidden);
     }
 }
