@@ -19,3 +19,5 @@ INSERT INTO origins
     ) FROM requests JOIN actions ON request = id;
 CREATE INDEX origins_by_project ON origins (project) WHERE project IS NOT NULL;
 CREATE INDEX requests_by_effect ON requests (effect);
+CREATE INDEX requests_by_age ON requests (max(asked_at, expires));
+CREATE INDEX reported_by_age ON reported (at);

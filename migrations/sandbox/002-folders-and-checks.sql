@@ -43,3 +43,4 @@ CREATE INDEX proposals_by_project ON proposals (project, draft);
 ALTER TABLE effects ADD COLUMN project INTEGER;
 UPDATE effects SET project = 0;
 CREATE INDEX effects_by_project ON effects (project) WHERE project IS NOT NULL;
+CREATE INDEX effects_by_age ON effects (started_at);

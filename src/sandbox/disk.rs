@@ -1,6 +1,6 @@
 //! Files and folders of the broker's that cells use too.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::cell::unroot;
 use crate::failure::{Failure, Kind, Result};
@@ -19,13 +19,13 @@ pub fn create_file(path: &Path, content: &str) -> Result<()> {
 }
 
 /// With its time, by which Git tells which entries of an index to trust.
-pub fn copy_file(from: &Path, to: &Path) -> Result<()> {
-    let copy = || {
+pub async fn copy_file(from: PathBuf, to: PathBuf) -> Result<()> {
+    let copy = |from: &Path, to: &Path| {
         std::fs::copy(from, to)?;
         std::fs::File::open(to)?.set_modified(from.metadata()?.modified()?)?;
         unroot::give(to)
     };
-    copy().map_err(|error| cannot("write", to, error))
+    tokio::task::spawn_blocking(move || copy(&from, &to).map_err(|error| cannot("write", &to, error))).await?
 }
 
 /// Gives `from` the second name `to`, in place of whatever had it.

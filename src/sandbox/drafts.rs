@@ -109,10 +109,8 @@ impl Sandbox {
             if let Some(tree) = self.tasks.known_tree(draft.id) {
                 return Ok((locked.vault(&self.site).await?, tree));
             }
-            disk::copy_file(
-                &git_dir.join(vault::index_name(&draft.name)),
-                &git_dir.join(vault::index_name(SCRATCH_INDEX)),
-            )?;
+            let index = |name: &str| git_dir.join(vault::index_name(name));
+            disk::copy_file(index(&draft.name), index(SCRATCH_INDEX)).await?;
             let vault =
                 Vault::open(&self.site, Some(&git_dir), SCRATCH_INDEX, Files::Read(&files)).await?.including(locked);
             return vault.snapshot().await.map(|tree| (vault, tree));

@@ -99,7 +99,7 @@ impl Sandbox {
     /// In order. Whatever uses a vault while it is not locked uses only what one of these leads to.
     async fn needed_objects(&self, locked: &Locked, vault: &Vault) -> Result<Vec<String>> {
         let project = locked.project.id;
-        let mut needed = self.store.run(move |db| named_objects(db, project)).await?;
+        let mut needed = self.store.read(move |db| named_objects(db, project)).await?;
         for effect in self.store.run(move |db| proposals::effects_in(db, project, None)).await? {
             let proposal = self.store.run(move |db| proposals::find(db, &effect)).await?;
             needed.extend(proposal.iter().flat_map(proposals::Proposal::commits).map(Into::into));

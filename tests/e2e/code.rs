@@ -28,7 +28,7 @@ async fn it_sends_only_what_changed_with_submodules_and_says_what_it_withheld() 
         echo key >.env; mkdir data node_modules; echo row >data/d; touch node_modules/x; echo uncommitted >a").await;
     let (seen, said) = look(&sim, &team, &[], "cat a lib/l; ls -A; touch ~/cache").await;
     assert_eq!(seen, "uncommitted\nlib\n.git\n.gitignore\n.gitmodules\na\nb\nc\nlib");
-    assert_holds(&said, "Withheld, as Git ignores them: .env, data/. `--include PATH`");
+    assert_holds(&said, "Withheld, as Git ignores them: .env, data/. `sim-one code --include PATH`");
 
     let (_, said) = look(&sim, &team, &[], "true").await;
     assert!(!said.contains("Sent") && !said.contains("Withheld"), "{said}");
@@ -68,7 +68,8 @@ async fn the_result_merges_with_edits_made_meanwhile_and_leaves_the_index_alone(
         sim.at_home("sed -i s/6/six/ merges; sed -i s/1/uno/ clashes; echo 2 >edited; sha256sum .git/index").await;
     sim.answer(&["approve"]).await;
     let ran = ended(coding).await;
-    assert!(ran.code == 1 && ran.stderr.contains("with 3 conflicts"), "{ran:?}");
+    assert!(ran.code == 1 && ran.stderr.contains("Nothing was applied"), "{ran:?}");
+    assert_holds(&sim.run(&["project", "apply", "app", "--keep-mine"]).await.stderr, "with 1 conflict");
     let expected =
         format!("one\n2\n3\n4\n5\nsix\n<<<<<<< yours\nuno\n=======\none\n>>>>>>> sim-one\n2\nmine\nfile\n{index}");
     assert_eq!(
@@ -102,7 +103,8 @@ async fn nothing_is_applied_through_a_symlink_or_into_git() {
         )
         .await;
     sim.answer(&["approve"]).await;
-    assert_holds(&ended(coding).await.stderr, "Conflict in dir/new: a link or a file stands in its path");
+    assert_holds(&ended(coding).await.stderr, "dir/new: dir is a link or a file");
+    sim.ok(&["project", "apply", "app", "--keep-mine"]).await;
     assert_eq!(
         sim.at_home("cat ../outside/*; test ! -e .GIT; test ! -L into; find .git -type f | sort | xargs sha256sum")
             .await,
@@ -128,7 +130,7 @@ async fn an_apply_that_was_cut_short_or_never_began_is_finished() {
         sim.program[0]
     ))
     .await;
-    assert_eq!(sim.at_home("cat a c; ls -A | grep -c partial").await, "2\n1\n1\n");
+    assert_eq!(sim.at_home("cat a c; ls -A | grep -c partial").await, "1\n1\n1\n");
     assert_holds(&look(&sim, &team, &[], "true").await.1, "Applied 3 files");
     assert_eq!(sim.at_home("wc -l <c; grep -c '<<<' b; ls -A").await, "200000\n1\n.git\na\nb\nc\n");
 }

@@ -31,6 +31,8 @@ pub struct State {
     /// Each request's method, path and account.
     pub seen: Vec<String>,
     pub is_private: bool,
+    /// Each request of Git's is answered with 403 and this text.
+    pub refuses_git: Option<&'static str>,
     /// A POST to a path with this ending is carried out, and never answered.
     pub swallows: Option<&'static str>,
     /// The next call of the API is answered with a rate limit: in how many seconds it ends, and whether it is secondary.
@@ -216,7 +218,13 @@ async fn answer(
             state.lock().api(&root, method.as_str(), &uri, &serde_json::from_slice(&body).unwrap_or_default(), account)
         }
         None if account.is_empty() && (writes || is_private) => problem(401, "Unauthorized"),
-        None => git(root, &method, &uri, &headers, body, account).await,
+        None => {
+            let refusal = state.lock().refuses_git;
+            match refusal {
+                Some(words) => (StatusCode::FORBIDDEN, words).into_response(),
+                None => git(root, &method, &uri, &headers, body, account).await,
+            }
+        }
     };
     if state.lock().swallows.take_if(|ending| method == Method::POST && uri.path().ends_with(*ending)).is_some() {
         return std::future::pending().await;

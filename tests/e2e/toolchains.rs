@@ -6,14 +6,31 @@ use crate::{
     instance::*,
     project::*,
     web::{Web, listed},
+    worker::Team,
 };
 
 /// A person whose settings point at the registry, and hold tokens.
 async fn with_registry() -> (Instance, Web) {
+    with_registry_and("gateway.listen = \"127.0.0.1:0\"\n").await
+}
+
+/// The same, with a project of these files that may download from it. `prepare` runs in its repository first.
+pub async fn with_registry_for(files: &[(&str, &str)], prepare: &str) -> (Instance, Team, Web) {
+    let team = Team::new().await;
+    let (sim, web) = with_registry_and(&config("", &team.model.card("main", 128_000))).await;
+    write_files(&sim.source(), files);
+    let repository =
+        "git init -q; git config user.name T; git config user.email t@localhost; git add .; git commit -qm a";
+    as_the_person(&sim, &format!("{repository}; {prepare}; sim-one project add .")).await;
+    sim.ok(&["grant", "add", "download", &web.host(), "--project", "app"]).await;
+    (sim, team, web)
+}
+
+async fn with_registry_and(config: &str) -> (Instance, Web) {
     let web = Web::start().await;
     let (url, tests) = (format!("http://{}", web.host()), env!("CARGO_MANIFEST_DIR"));
     outside(&web.dir(), &format!("sh '{tests}/tests/e2e/registry.sh' {url} '{tests}/target/python/wheels'")).await;
-    let sim = Instance::start(&format!("gateway.listen = \"127.0.0.1:0\"\n{}", listed(&[web.host()]))).await;
+    let sim = Instance::start(&format!("{}{config}", listed(&[web.host()]))).await;
     let cargo = format!(
         "source.crates-io.replace-with = 'ours'\nregistries.ours = {{ index = 'sparse+{url}/cargo/', token = 'canary' }}"
     );
@@ -34,7 +51,7 @@ fn home(sim: &Instance) -> PathBuf {
 }
 
 /// A script of that person's, with the toolchains of whoever runs the tests.
-async fn as_the_person(sim: &Instance, script: &str) -> String {
+pub async fn as_the_person(sim: &Instance, script: &str) -> String {
     let toolchains = "$(rustc --print sysroot)/bin:$(python3 -c 'import sys; print(sys.base_prefix)')/bin:$(dirname $(command -v node)):/usr/bin:/bin";
     let (home, root, program) = (home(sim), path(&sim.root), &sim.program[0]);
     std::fs::write(sim.dir.path().join("script"), script.replace("sim-one", &format!("'{program}'"))).unwrap();

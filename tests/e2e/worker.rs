@@ -127,6 +127,10 @@ impl Team {
         self.scripts.lock().entry(role).or_default().extend(answers);
     }
 
+    pub fn forget_scripts(&self) {
+        self.scripts.lock().clear();
+    }
+
     pub fn asked(&self, role: Role) -> Vec<Request> {
         self.model
             .requests()

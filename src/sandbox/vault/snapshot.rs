@@ -63,11 +63,16 @@ impl Vault {
     /// same second, and never be seen to have been.
     async fn outwait_backdating(&self, paths: &[u8]) {
         let now = jiff::Timestamp::now();
-        let mut files =
-            fields(paths).filter_map(|path| self.files.join(OsStr::from_bytes(path)).symlink_metadata().ok());
-        if files.any(|file| {
-            file.ctime() >= now.as_second() - i64::from(now.subsec_millisecond() < 20) && file.mtime() < file.ctime()
-        }) {
+        let top = self.files.clone();
+        let paths = paths.to_vec();
+        let any_is_backdated = tokio::task::spawn_blocking(move || {
+            let mut files = fields(&paths).filter_map(|path| top.join(OsStr::from_bytes(path)).symlink_metadata().ok());
+            files.any(|file| {
+                file.ctime() >= now.as_second() - i64::from(now.subsec_millisecond() < 20)
+                    && file.mtime() < file.ctime()
+            })
+        });
+        if any_is_backdated.await.unwrap_or(true) {
             // The clock that dates files lags by some milliseconds.
             tokio::time::sleep(Duration::from_millis(1020 - now.subsec_millisecond() as u64)).await;
         }

@@ -9,23 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+/// Its index lists every tracked or included file of the draft.
 const GIT_DIR: &str = "/sim-one/git";
 /// The ignore rules that the project has inherited from the folders above it.
 pub const INHERITED_RULES: &str = "/sim-one/git/info/exclude";
 
-/// The index that lists every tracked or included file of the draft.
-fn index() -> PathBuf {
-    let entries = Path::new(GIT_DIR).read_dir().into_iter().flatten().flatten();
-    let is_a_drafts =
-        |name: &str| name == "index-main" || (name.starts_with("index-task-") && !name.ends_with(".lock"));
-    let of_drafts = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_a_drafts));
-    let newest = of_drafts.max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
-    newest.map_or_else(|| Path::new(GIT_DIR).join("index"), |entry| entry.path())
-}
-
 fn git() -> Command {
     let mut git = Command::new("git");
-    git.env("GIT_DIR", GIT_DIR).env("GIT_WORK_TREE", ".").env("GIT_INDEX_FILE", index());
+    git.env("GIT_DIR", GIT_DIR).env("GIT_WORK_TREE", ".");
     git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
     git
 }
