@@ -50,6 +50,10 @@ async fn fix_a_bug(sim: &Instance, team: &Team, file: &str, versions: [&str; 3],
     }
 }
 
+async fn in_the_checks_home(sim: &Instance, script: &str) -> String {
+    outside(&sim.root, &format!("cd state/sandbox/workspace/*/repos/app/drafts/task-1/checks/home; {script}")).await
+}
+
 #[tokio::test]
 async fn a_rust_bug_is_fixed() {
     let source = "pub fn sum(a: i32, b: i32) -> i32 { a - b }\n#[test]\nfn sums() { assert_eq!(sum(2, 3), 5) }\n";
@@ -280,7 +284,7 @@ async fn protocols_bind_the_worker_its_checks_and_its_landing() {
     team.will(Triage, [plans(&["touch ~/ran"])]);
     team.will(Implementer, [runs("touch ~/ran"), edits("a", "1", "2"), submits(json!({})), edits("a", "1", "2")]);
     assert_eq!(sim.code_and(&["deny"]).await.task()["evidence"], json!([]));
-    assert_lacks(&sim.sh_in("task-1", "ls ~").await, "ran");
+    assert_eq!(outside(&sim.root, "find state -name ran").await, "");
 
     deny("tool = \"land_draft\"").await;
     assert_holds(&sim.code_unasked(&["do it"]).await.task()["outcome"], "the protocol `no` forbids landing");
@@ -313,7 +317,7 @@ async fn killing_any_service_mid_task_resumes_it_without_repeating_a_finished_st
     assert_eq!((ran.code, &ran.task()["verified"]), (0, &json!(true)), "{ran:?}");
     assert_eq!(sim.at_home("cat log").await.split_whitespace().collect::<Vec<_>>(), services);
     assert_eq!(
-        (team.asked(Triage).len(), team.asked(Reviewer).len(), &*sim.sh_in("task-1", "wc -l <~/checks").await),
+        (team.asked(Triage).len(), team.asked(Reviewer).len(), &*in_the_checks_home(&sim, "wc -l <checks").await),
         (1, 1, "2\n")
     );
 }
@@ -351,7 +355,7 @@ async fn two_tasks_on_one_project_do_not_overwrite_each_other() {
     assert_eq!(sim.answer(&["approve"]).await, "Land 1 file (+1 -1) in app, verified");
     assert_eq!(ended(first).await.code, 0);
     assert_eq!(sim.at_home("cat a").await, "one\n2\n3\n4\n5\nsix\n");
-    assert_eq!(sim.sh_in("task-1", "tail -n6 ~/checked").await, "one\n2\n3\n4\n5\nsix\n");
+    assert_eq!(in_the_checks_home(&sim, "tail -n6 checked").await, "one\n2\n3\n4\n5\nsix\n");
 }
 
 #[tokio::test]
@@ -437,17 +441,23 @@ async fn a_follow_up_knows_what_came_before_and_does_not_call_its_own_failure_an
 }
 
 #[tokio::test]
-async fn a_check_that_is_cut_short_leaves_nothing_in_the_draft() {
+async fn a_check_that_is_cut_short_leaves_nothing_for_the_next_or_in_the_draft() {
     for service in ["orchestrator", "sandbox"] {
-        let ((mut sim, team), marker) = (with_repository(&[("a", "1\n")]).await, marker());
-        team.will(
-            Triage,
-            [plans(&[&format!("test -e ~/again || {{ touch ~/again report; echo 2 >a; sleep {marker}; }}")])],
-        );
-        let coding = sim.start_coding();
+        let (mut sim, team) = with_repository(&[("a", "1\n")]).await;
+        let marker = marker();
+        team.will(Triage, [plans(&[&format!("ls; ls ~; cat a; touch ~/ran report; echo 2 >a; sleep {marker} || :")])]);
+        // The implementer is told what the check printed, and the task goes no further.
+        team.will(Implementer, [says("").after(&CancellationToken::new())]);
+        let _coding = sim.start_coding();
         eventually("it runs", async || is_running(&marker)).await;
+        let sleeping = async || outside("/".as_ref(), &format!("pgrep -fx 'sleep {marker}' || :")).await;
+        let first = sleeping().await;
         sim.kill(service).await;
-        assert_eq!(ended(coding).await.task()["status"], "unchanged");
+        eventually("it runs again", async || ![&*first, ""].contains(&&*sleeping().await)).await;
+        outside(&sim.root, &format!("kill {}", sleeping().await)).await;
+        team.has_been_asked(Implementer, 1).await;
+        assert_holds(team.asked(Implementer)[0].last(), "passed\na\n1\n");
+        assert_eq!(sim.ok(&["project", "diff", "app", "--draft", "task-1"]).await, "");
     }
 }
 

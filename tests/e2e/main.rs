@@ -49,6 +49,7 @@ mod hostile;
 mod interfaces;
 mod keeping;
 mod landing;
+mod leak_property;
 mod limits;
 mod manager;
 mod mcp;

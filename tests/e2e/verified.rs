@@ -134,7 +134,8 @@ async fn in_a_python_repository_verified_means_that_it_passes_in_a_fresh_clone()
     let test = "from calc import add\ndef test(): assert add(2, 3) == 5\n";
     let files =
         [(".gitignore", ".venv\n"), ("requirements.txt", "pytest\n"), ("src/calc.py", ""), ("test_calc.py", test)];
-    let (sim, team, _web) = with_registry_for(&files, "true").await;
+    // Outside a sandbox, pip takes no byte order mark.
+    let (sim, team, _web) = with_registry_for(&files, "sed -i '1s/.*/[global]/' ~/.config/pip/pip.conf").await;
     // It installs a copy of the sources, as `pip install .` does.
     let setup =
         ["python3 -m venv .venv", ".venv/bin/pip install -r requirements.txt", "cp src/*.py .venv/lib/*/site-packages"];
