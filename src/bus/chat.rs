@@ -22,6 +22,9 @@ use crate::{
 /// The largest HTTP request body, and so the largest message.
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 
+/// The `client` of a message from a Telegram group.
+pub const GROUP_CLIENT: &str = "group";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     /// The authenticated person. A request reaches no row of anyone else.
@@ -80,6 +83,10 @@ pub enum Action {
     },
     /// Ends with the slugs of those that the person can work in.
     Projects,
+    /// Ends with those of the events that are stored, and so have not been erased.
+    Stored {
+        events: Vec<String>,
+    },
     /// Ends with everyone's [`schedule::Notices`], once there are any. Without `after`, at once and with none.
     Notices {
         after: Option<i64>,

@@ -6,11 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::Format;
+use super::{chat::Page, extract::Format};
 use crate::{
     failure::{Failure, Kind},
     name::Name,
 };
+
+/// For how long what a model has deleted or overwritten can be restored.
+pub const BIN_DAYS: i64 = 30;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -20,10 +23,18 @@ pub enum Request {
     ListNotes,
     /// Ends with a list of [`Note`]: those that were made, or added to.
     AddNote(NewNote),
-    /// Ends with the [`Note`] that it is, or is part of.
+    /// Ends with a [`ChangedNote`].
     ChangeNote { id: i64, change: NoteChange },
-    /// Ends with nothing.
+    /// Ends with a list of [`NoteCopy`].
     DeleteNote { id: i64 },
+    /// Ends with a [`BinList`].
+    ListBin(Page),
+    /// Ends with the [`Note`] that it is, or is part of.
+    Restore { entry: i64 },
+    /// Erases an entry of the bin. Ends with a list of [`NoteCopy`].
+    Discard { entry: i64 },
+    /// Ends with [`ProjectHoldings`].
+    CountForProject { slug: Name },
     /// Ends with a [`DocumentList`].
     ListDocuments(Listing),
     /// Its content follows as a raw frame. Ends with a [`Document`].
@@ -43,6 +54,8 @@ pub enum Reach {
     #[default]
     Person,
     Project(String),
+    /// `removed-project:SLUG`: of a project that its owner can no longer work in. Nothing retrieves it.
+    RemovedProject(String),
     Conversation(String),
     Shared,
 }
@@ -52,6 +65,7 @@ impl fmt::Display for Reach {
         match self {
             Self::Person => f.write_str("person"),
             Self::Project(slug) => write!(f, "project:{slug}"),
+            Self::RemovedProject(slug) => write!(f, "removed-project:{slug}"),
             Self::Conversation(id) => write!(f, "conversation:{id}"),
             Self::Shared => f.write_str("shared"),
         }
@@ -67,8 +81,10 @@ impl FromStr for Reach {
             ("person", "") => Ok(Self::Person),
             ("shared", "") => Ok(Self::Shared),
             ("project", slug) => Ok(Self::Project(slug.parse::<Name>()?.to_string())),
+            ("removed-project", slug) => Ok(Self::RemovedProject(slug.parse::<Name>()?.to_string())),
             ("conversation", id) => Ok(Self::Conversation(id.into())),
-            _ => Err(Kind::Invalid.because("a scope is `person`, `project:SLUG`, `conversation:ID` or `shared`")),
+            _ => Err(Kind::Invalid
+                .because("a scope is `person`, `project:SLUG`, `conversation:ID`, `shared` or `removed-project:SLUG`")),
         }
     }
 }
@@ -146,6 +162,9 @@ pub struct Hit {
     pub scope: Reach,
     /// It holds a third party's text, or another person shared it.
     pub untrusted: bool,
+    /// It is a turn that states what a note said before it was corrected or deleted.
+    #[serde(default)]
+    pub outdated: bool,
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
     /// Compares only within one search.
@@ -189,6 +208,81 @@ impl fmt::Display for Note {
         writeln!(f, "{:indent$}- {tick}{text} (#{})", "", self.id)?;
         self.items.iter().try_for_each(|item| write!(f, "{item:width$}", width = indent + 2))
     }
+}
+
+/// Another record that states what a note said before it was corrected or deleted.
+#[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NoteCopy {
+    pub kind: Origin,
+    /// A conversation's id, a note's id, or a document's name.
+    pub id: String,
+    /// A conversation's name or start, a note's start, or a document's name.
+    pub title: String,
+    /// Absent for a conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub scope: Option<Reach>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NoteCopies {
+    pub copies: Vec<NoteCopy>,
+}
+
+/// The note that was changed, or the checklist that it is in.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ChangedNote {
+    #[serde(flatten)]
+    pub note: Note,
+    /// Of the text that was replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<NoteCopy>,
+}
+
+/// How a note's text was lost.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    Deleted,
+    Overwritten,
+}
+
+impl Loss {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deleted => "deleted",
+            Self::Overwritten => "overwritten",
+        }
+    }
+}
+
+/// One deletion or overwriting that can be undone.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BinEntry {
+    pub id: i64,
+    pub change: Loss,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+    /// As it was before.
+    pub note: Note,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BinList {
+    /// The newest first.
+    pub entries: Vec<BinEntry>,
+    pub next: Option<i64>,
+}
+
+/// How much one person keeps for one project.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProjectHoldings {
+    pub notes: u32,
+    pub documents: usize,
+    pub schedules: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -61,6 +61,9 @@ pub struct Schedule {
     pub when: String,
     pub time_zone: String,
     pub project_id: Option<String>,
+    /// Its project has been removed, or is no longer shared with its owner, so it does not run.
+    #[serde(default)]
+    pub project_removed: bool,
     pub paused: bool,
     /// Null while it is paused, and once it has had its last time.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -98,6 +101,8 @@ pub struct RunList {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Notice {
     pub owner: String,
+    /// The event whose outcome it tells.
+    pub event: Option<String>,
     pub text: String,
     pub files: Vec<HandedFile>,
 }

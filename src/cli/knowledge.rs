@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     gateway::Gateway,
-    memory::Where,
+    memory::{Where, WhereStored},
     output::{Output, local_time, remark},
 };
 use crate::{
@@ -49,14 +49,14 @@ pub enum Command {
     /// List your documents
     List {
         #[command(flatten)]
-        scope: Where,
+        scope: WhereStored,
         /// Only those in this folder
         path: Option<PathBuf>,
     },
     /// Erase documents for good. Your own files stay
     Remove {
         #[command(flatten)]
-        scope: Where,
+        scope: WhereStored,
         /// A file or a folder, or a name that `list` shows
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,

@@ -104,7 +104,12 @@ pub struct Zone {
 
 fn next_of(schedule: &Schedule) -> String {
     let zone = timing::zone(&schedule.time_zone).unwrap_or_else(|_| jiff::tz::TimeZone::system());
-    schedule.next.map_or(if schedule.paused { "paused" } else { "never" }.into(), |next| timing::show(next, &zone))
+    match schedule.next {
+        Some(next) => timing::show(next, &zone),
+        None if schedule.project_removed => "never, as its project was removed".into(),
+        None if schedule.paused => "paused".into(),
+        None => "never".into(),
+    }
 }
 
 pub async fn run(instance: &Instance, command: Command, output: Output) -> Result<ExitCode> {

@@ -7,26 +7,29 @@ use axum::{
     body::Body,
     extract::{FromRequestParts, Path, Query},
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE, request::Parts},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use futures_util::stream;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Gateway,
     auth::Caller,
     body::{self, JsonBody},
+    telegram::Erasure,
 };
 use crate::{
     bus::{
         channel::{Exchange, Frame},
-        chat::{self, Action},
+        chat::{self, Action, Page},
         memory::{
-            Address, Document, DocumentList, Found, Listing, NewNote, Note, NoteChange, Request, Search, Selection,
+            Address, BinList, ChangedNote, Document, DocumentList, Found, Listing, NewNote, Note, NoteChange,
+            NoteCopies, ProjectHoldings, Request, Search, Selection,
         },
     },
     failure::{Failure, Kind, Result},
+    name::Name,
 };
 
 /// The caller's memory.
@@ -72,26 +75,66 @@ pub async fn add_note(memory: Memory, JsonBody(note): JsonBody<NewNote>) -> Resu
 
 /// Correct a note, tick it, or clear its untrusted mark
 #[utoipa::path(patch, path = "/api/memory/notes/{id}", request_body = NoteChange, params(("id" = i64, Path)),
-    responses((status = OK, description = "The note, or the checklist that it is in.", body = Note)),
+    responses((status = OK, description = "The note, or the checklist that it is in.", body = ChangedNote)),
 )]
 pub async fn change_note(
     memory: Memory,
     Path(id): Path<i64>,
     JsonBody(change): JsonBody<NoteChange>,
-) -> Result<Json<Note>> {
+) -> Result<Json<ChangedNote>> {
     memory.call(Request::ChangeNote { id, change }).await.map(Json)
 }
 
-/// Delete a note, with all that is under it
-#[utoipa::path(delete, path = "/api/memory/notes/{id}", params(("id" = i64, Path)), responses((status = NO_CONTENT)))]
-pub async fn delete_note(memory: Memory, Path(id): Path<i64>) -> Result<StatusCode> {
-    memory.call(Request::DeleteNote { id }).await.map(|()| StatusCode::NO_CONTENT)
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Deletion {
+    /// Answer with the other records that state what the note said.
+    #[serde(default)]
+    copies: bool,
+}
+
+/// Erase a note, with all that is under it and its versions in the bin
+#[utoipa::path(delete, path = "/api/memory/notes/{id}", params(("id" = i64, Path), Deletion),
+    responses((status = NO_CONTENT), (status = OK, description = "With `copies`.", body = NoteCopies)),
+)]
+pub async fn delete_note(memory: Memory, Path(id): Path<i64>, Query(wanted): Query<Deletion>) -> Result<Response> {
+    let copies = memory.call(Request::DeleteNote { id }).await?;
+    Ok(if wanted.copies { Json(NoteCopies { copies }).into_response() } else { StatusCode::NO_CONTENT.into_response() })
+}
+
+/// List what a model has deleted or overwritten in the last 30 days
+#[utoipa::path(get, path = "/api/memory/bin", params(Page), responses((status = OK, body = BinList)))]
+pub async fn list_bin(memory: Memory, Query(page): Query<Page>) -> Result<Json<BinList>> {
+    memory.call(Request::ListBin(page)).await.map(Json)
+}
+
+/// Restore an entry of the bin
+#[utoipa::path(post, path = "/api/memory/bin/{id}/restore", params(("id" = i64, Path)),
+    responses((status = OK, description = "The note, or the checklist that it is in.", body = Note)),
+)]
+pub async fn restore(memory: Memory, Path(entry): Path<i64>) -> Result<Json<Note>> {
+    memory.call(Request::Restore { entry }).await.map(Json)
+}
+
+/// Erase an entry of the bin
+#[utoipa::path(delete, path = "/api/memory/bin/{id}", params(("id" = i64, Path)), responses((status = OK, body = NoteCopies)))]
+pub async fn discard(memory: Memory, Path(entry): Path<i64>) -> Result<Json<NoteCopies>> {
+    memory.call(Request::Discard { entry }).await.map(|copies| Json(NoteCopies { copies }))
+}
+
+/// Count the notes, documents and schedules of a project
+#[utoipa::path(get, path = "/api/memory/projects/{slug}", params(("slug" = String, Path)),
+    responses((status = OK, body = ProjectHoldings)),
+)]
+pub async fn count_for_project(memory: Memory, Path(slug): Path<Name>) -> Result<Json<ProjectHoldings>> {
+    memory.call(Request::CountForProject { slug }).await.map(Json)
 }
 
 /// Delete all notes, documents and conversations
 #[utoipa::path(delete, path = "/api/memory", responses((status = NO_CONTENT)))]
 pub async fn erase(memory: Memory) -> Result<StatusCode> {
-    memory.call(Request::Erase).await.map(|()| StatusCode::NO_CONTENT)
+    let erase = memory.asks(Request::Erase);
+    memory.0.telegram.erase(erase, Erasure::Everything).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Get all notes, documents and conversations

@@ -69,7 +69,8 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     });
     let listeners = Listeners::bind(&daemon).await?;
     let url = listeners.url()?;
-    daemon.sweep(|_| async { Ok(()) });
+    let telegram = gateway.telegram.clone();
+    daemon.sweep(move |cutoffs| telegram.clone().sweep(cutoffs));
     daemon.publish(&store, Interface { gateway: gateway.clone(), url: url.clone() }).await?;
     gateway.telegram.start();
     listeners.serve(gateway);

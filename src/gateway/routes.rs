@@ -47,6 +47,7 @@ routes! {
     page: read_markdown;
     runs: start, get;
     memory: search, list_notes, add_note, change_note, delete_note, export, erase;
+    memory: list_bin, restore, discard, count_for_project;
     memory: list_documents, put_document, delete_documents;
     schedules: list, add, change, remove, runs, run;
     updates: webhook;

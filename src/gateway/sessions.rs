@@ -9,7 +9,7 @@ use axum::{
     response::Response,
 };
 
-use super::{Gateway, auth::Caller, body::JsonBody, chat};
+use super::{Gateway, auth::Caller, body::JsonBody, chat, telegram::Erasure};
 use crate::{
     bus::chat::{Action, Labels, Page, Session, SessionChange, SessionList, Target, Transcript, Turn},
     failure::Result,
@@ -48,7 +48,8 @@ pub async fn delete(
     Extension(caller): Extension<Caller>,
     Path(session): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.orchestrator.call(&caller.asks(Action::DeleteSession { session })).await.map(|()| StatusCode::NO_CONTENT)
+    let delete = caller.asks(Action::DeleteSession { session });
+    gateway.telegram.erase(delete, Erasure::Conversation).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Read a session's transcript

@@ -7,11 +7,12 @@ use super::{
     attachments,
     event::{self, Event, MessageKind},
     journal::{self, Lane, Outcome, Step},
+    projects::{self, ProjectKey},
     sessions,
 };
 use crate::{
     bus::{
-        chat::{Said, Status, Submission, Target},
+        chat::{Connector, GROUP_CLIENT, Said, Status, Submission, Target},
         model::{Completion, Reply},
     },
     failure::{Kind, Result},
@@ -26,7 +27,8 @@ pub enum Admitted {
     Repeat(String),
 }
 
-pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Admitted> {
+/// `project` is the key of what the submission's slug names.
+pub fn admit(db: &Connection, owner: &str, submission: &Submission, project: Option<&ProjectKey>) -> Result<Admitted> {
     if submission.text.trim().is_empty() && submission.files.is_empty() {
         return Err(Kind::Invalid.because("the message is empty"));
     }
@@ -42,7 +44,7 @@ pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Ad
     }
 
     let Submission { text, target, .. } = submission;
-    let mut row = Row { owner, submission, session: String::new(), instructions: "", request, thread: None };
+    let mut row = Row { owner, submission, project, session: String::new(), instructions: "", request, thread: None };
     row.session = match target {
         Target::NewSession | Target::Run(_) => sessions::create(db, owner, None, text)?,
         Target::Session(session) => sessions::touch(db, owner, sessions::resolve(db, owner, session)?)?,
@@ -55,6 +57,10 @@ pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Ad
             sessions::touch(db, owner, session)?
         }
         Target::Named(name) => match sessions::find(db, owner, name.as_str())? {
+            Some(session) if is_from_a_group(submission) && has_private_turn(db, &session)? => {
+                db.execute("UPDATE sessions SET name = NULL WHERE id = ?", [session])?;
+                sessions::create(db, owner, Some(name), text)?
+            }
             Some(session) => sessions::touch(db, owner, session)?,
             None => sessions::create(db, owner, Some(name), text)?,
         },
@@ -66,10 +72,13 @@ pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Ad
             (row.instructions, row.thread) = (instructions, Some(extend(so_far, text)));
             match sessions::with_thread(db, owner, so_far)? {
                 Some(session) => sessions::touch(db, owner, session)?,
-                None => import(db, owner, submission, earlier)?,
+                None => import(db, &row, earlier)?,
             }
         }
     };
+    if let Some(key) = project {
+        projects::check_session(db, owner, &row.session, key)?;
+    }
     if submission.labels.untrusted {
         sessions::mark(db, &row.session, true)?;
     }
@@ -77,6 +86,16 @@ pub fn admit(db: &Connection, owner: &str, submission: &Submission) -> Result<Ad
     let message = if attached.is_empty() { text } else { &format!("{text}{attached}").trim_start().to_owned() };
     row.insert(db, &submission.event, MessageKind::Message, message)?;
     Ok(Admitted::New(Box::new(event::owned(db, owner, &submission.event)?)))
+}
+
+fn is_from_a_group(submission: &Submission) -> bool {
+    submission.connector == Connector::Telegram && submission.client.as_deref() == Some(GROUP_CLIENT)
+}
+
+/// Whether its owner has gone on with a group's conversation elsewhere, where the model had their memory.
+fn has_private_turn(db: &Connection, session: &str) -> Result<bool> {
+    let private = "SELECT 1 FROM events WHERE session = ? AND NOT (connector = 'telegram' AND client IS ?)";
+    Ok(db.prepare_cached(private)?.exists([session, GROUP_CLIENT])?)
 }
 
 fn request_digest(submission: &Submission) -> [u8; 32] {
@@ -119,11 +138,11 @@ pub fn extend(thread: [u8; 32], text: &str) -> [u8; 32] {
 }
 
 /// Starts a session whose past is what the caller says it was.
-fn import(db: &Connection, owner: &str, submission: &Submission, earlier: &[Said]) -> Result<String> {
+fn import(db: &Connection, &Row { owner, submission, project, .. }: &Row, earlier: &[Said]) -> Result<String> {
     let title =
         earlier.iter().map(|said| &said.message).find(|message| !message.is_empty()).unwrap_or(&submission.text);
     let session = sessions::create(db, owner, None, title)?;
-    let row = Row { owner, submission, session, instructions: "", request: None, thread: None };
+    let row = Row { owner, submission, project, session, instructions: "", request: None, thread: None };
     for Said { message, reply } in earlier {
         let seq = row.insert(db, &uuid::Uuid::now_v7().to_string(), MessageKind::Imported, message)?;
         let told = Completion::by_no_model(Reply::of_text(reply.clone()));
@@ -138,6 +157,7 @@ fn import(db: &Connection, owner: &str, submission: &Submission, earlier: &[Said
 struct Row<'a> {
     owner: &'a str,
     submission: &'a Submission,
+    project: Option<&'a ProjectKey>,
     session: String,
     instructions: &'a str,
     request: Option<[u8; 32]>,
@@ -149,8 +169,9 @@ impl Row<'_> {
         let Submission { connector, client, labels, idempotency_key, target, card, .. } = self.submission;
         let mut insert = db.prepare_cached(
             "INSERT INTO events (id, session, owner, connector, kind, client, project, received_at, idempotency_key,
-                                 request, thread, instructions, message, workflow, task, run, card, compacts)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                 request, thread, instructions, message, workflow, task, run, card, compacts,
+                                 project_key)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         Ok(insert.insert(rusqlite::params![
             id,
@@ -171,6 +192,7 @@ impl Row<'_> {
             if let Target::Run(choices) = target { Some(Json(choices)) } else { None },
             card.as_deref(),
             matches!(target, Target::Compaction(_)),
+            self.project,
         ])?)
     }
 }

@@ -12,7 +12,6 @@ use super::{Orchestrator, event::Event};
 use crate::{
     bus::{
         extract::{self, Format},
-        memory::Reach,
         model::{Image, ImageKind, Message},
         verdict::HandedFile,
     },
@@ -113,7 +112,7 @@ impl Orchestrator {
             let next = self.store.run(move |db| Ok(db.query_row(query, [session], |row| row.try_into()).optional()?));
             let Some((id, name, text)): Option<(String, String, String)> = next.await? else { break };
             let source = format!("{name} ({})", &id[id.len() - 6..]);
-            self.memory.put_text(&event.owner, source, Reach::Conversation(event.session.clone()), text).await?;
+            self.memory.put_text(&event.owner, source, event.session.clone(), text).await?;
             self.store.run(move |db| Ok(db.execute("DELETE FROM attachments WHERE id = ?", [id])?)).await?;
         }
         Ok(())

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use super::{
     event::Event,
     journal::{Step, Wait},
+    projects,
     turns::Live,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
         work::Work,
     },
     failure::{Kind, Result},
-    name::Name,
+    store::Store,
 };
 
 /// How often a request is made again because the broker went away during it.
@@ -31,28 +32,31 @@ const MAX_RECONNECTS: usize = 3;
 pub struct Effects {
     sandbox: Arc<Pool>,
     hints: Hints,
+    store: Store,
 }
 
 fn request(event: &Event, action: Action) -> Request {
     Request { owner: event.owner.clone(), action }
 }
 
-/// The owner, project and session come from the stored event, and from nothing else.
-fn in_draft(event: &Event, work: Work) -> Result<Request> {
-    let project = event.project.as_deref().unwrap_or(WORKSHOP);
-    Ok(request(
-        event,
-        Action::Work { project: project.parse()?, project_id: None, session: event.session.clone(), work },
-    ))
-}
-
 impl Effects {
-    pub fn new(bus: &zbus::Connection, hints: Hints) -> Self {
-        Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints }
+    pub fn new(bus: &zbus::Connection, hints: Hints, store: Store) -> Self {
+        Self { sandbox: Pool::new(Service::Sandbox, bus.clone()), hints, store }
+    }
+
+    /// The owner, project and session come from the stored event, and from nothing else.
+    async fn in_draft(&self, event: &Event, work: Work) -> Result<Request> {
+        let project = event.project.as_deref().unwrap_or(WORKSHOP).parse()?;
+        let mut project_id = None;
+        if let Some(key) = event.project_keys.first().cloned() {
+            let owner = event.owner.clone();
+            project_id = self.store.run(move |db| projects::id_of(db, &owner, &key)).await?;
+        }
+        Ok(request(event, Action::Work { project, project_id, session: event.session.clone(), work }))
     }
 
     pub async fn work<T: DeserializeOwned>(&self, live: &Live, work: Work) -> Result<T> {
-        self.perform(live, in_draft(&live.event, work)?).await
+        self.perform(live, self.in_draft(&live.event, work).await?).await
     }
 
     pub async fn use_capability(&self, live: &Live, what: capability::Request) -> Result<capability::Outcome> {
@@ -64,10 +68,14 @@ impl Effects {
         self.sandbox.call_repeatable(&Request { owner: owner.into(), action: Action::Capability(what.into()) }).await
     }
 
-    pub async fn projects(&self, owner: &str) -> Result<Vec<Name>> {
-        let request = Request { owner: owner.into(), action: Action::Projects };
-        let projects: Vec<NamedProject> = self.sandbox.call_repeatable(&request).await?;
-        Ok(projects.into_iter().map(|project| project.slug).collect())
+    /// The projects that a person can work in.
+    pub async fn projects(&self, owner: &str) -> Result<Vec<NamedProject>> {
+        self.sandbox.call_repeatable(&Request { owner: owner.into(), action: Action::Projects }).await
+    }
+
+    /// Has the brokers blank what the effects of these deleted events have left.
+    pub async fn erase(&self, owner: &str, events: Vec<String>) -> Result<()> {
+        self.sandbox.call_repeatable(&Request { owner: owner.into(), action: Action::Erase { events } }).await
     }
 
     pub async fn extract(&self, owner: &str, wanted: extract::Request, content: Vec<u8>) -> Result<Extracted> {
@@ -139,7 +147,7 @@ impl Effects {
     async fn lease(&self, event: &Event) -> Result<Exchange> {
         let mut reconnects = 0;
         loop {
-            let mut exchange = self.sandbox.start(&in_draft(event, Work::Lease)?).await?;
+            let mut exchange = self.sandbox.start(&self.in_draft(event, Work::Lease).await?).await?;
             match exchange.next::<Update, ()>().await {
                 Ok(Frame::End(Err(failure))) => return Err(failure),
                 Ok(_) => return Ok(exchange),

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use super::journal::{self, Outcome};
+use super::{
+    journal::{self, Outcome},
+    projects::ProjectKey,
+};
 use crate::{
     bus::{
         chat::{Connector, Turn},
@@ -46,7 +49,10 @@ pub struct Event {
     pub connector: Connector,
     pub kind: String,
     pub client: Option<String>,
+    /// The slug that the message named.
     pub project: Option<String>,
+    /// The keys of what that slug named when the message was admitted. What the turn stores goes under the first.
+    pub project_keys: Vec<ProjectKey>,
     /// The one that the caller named.
     pub workflow: Option<Workflow>,
     pub task: Option<String>,
@@ -68,7 +74,11 @@ macro_rules! select_events {
     ($rest:literal) => {
         concat!(
             "SELECT seq, id, session, owner, connector, kind, client, project, received_at, thread, instructions, message,
-                    status, outcome, workflow, task, receipt, run, card, compacts FROM events ",
+                    status, outcome, workflow, task, receipt, run, card, compacts, project_key,
+                    iif(project_key IS NULL, NULL, (SELECT json_group_array(other.key) FROM project_keys AS own
+                        JOIN project_keys AS other USING (owner, project_id)
+                        WHERE own.owner = events.owner AND own.key = project_key AND other.key != own.key))
+             FROM events ",
             $rest
         )
     };
@@ -92,7 +102,9 @@ impl Event {
             message,
         ) = row.try_into()?;
         let outcome = Option::zip(row.get(12)?, row.get(13)?).map(|(Word(status), text)| Outcome { status, text });
+        let other_keys = row.get::<_, Option<Json<Vec<_>>>>(21)?.into_iter().flat_map(|Json(keys)| keys);
         Ok(Self {
+            project_keys: row.get::<_, Option<_>>(20)?.into_iter().chain(other_keys).collect(),
             seq,
             id,
             session,
@@ -128,6 +140,13 @@ pub fn owned(db: &Connection, owner: &str, id: &str) -> Result<Event> {
 pub fn owned_by_seq(db: &Connection, owner: &str, seq: i64) -> Result<Option<Event>> {
     let mut query = db.prepare_cached(select_events!("WHERE seq = ? AND owner = ?"))?;
     Ok(query.query_row((seq, owner), Event::from_row).optional()?)
+}
+
+/// Those of `ids` that are events of this owner's.
+pub fn stored_among(db: &Connection, owner: &str, ids: &[String]) -> Result<Vec<String>> {
+    let mut query =
+        db.prepare_cached("SELECT id FROM events WHERE +owner = ? AND id IN (SELECT value FROM json_each(?))")?;
+    Ok(query.query_map((owner, Json(ids)), |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// The events whose turns have not ended, oldest first.

@@ -3,15 +3,16 @@
 use std::{path::Path, sync::Arc};
 
 use regex::Regex;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
-use super::{Orchestrator, memory};
+use super::{Orchestrator, memory, slice};
 use crate::{
     daemon::{
         Cutoffs,
         archive::{Part, Rename, tell},
     },
     failure::Result,
+    store::Millis,
     text,
 };
 
@@ -77,28 +78,32 @@ fn in_comparisons(body: &str, old: &str, new: &str) -> anyhow::Result<String> {
 }
 
 pub async fn sweep(orchestrator: Arc<Orchestrator>, Cutoffs { work, conversations }: Cutoffs) -> Result<()> {
-    // A turn's own lane is its part of the conversation, and stays.
-    let lanes =
-        "DELETE FROM steps WHERE rowid IN (SELECT steps.rowid FROM events JOIN steps ON event = seq AND lane > 0
-        WHERE received_at < ?1 AND status NOT NULL LIMIT ?2)";
-    let pages = "DELETE FROM fetched WHERE id IN (SELECT fetched.id FROM fetched JOIN events ON event = seq
-        WHERE received_at < ?1 AND status NOT NULL LIMIT ?2)";
-    for old in [lanes, pages] {
-        orchestrator.store.drain(old, work).await?;
+    let store = &orchestrator.store;
+    slice::repeat(store, 0, move |db, after| delete_old_work(db, after, work)).await?;
+    let expired = "DELETE FROM bin WHERE id = (SELECT id FROM bin WHERE at < ?)";
+    let emptied = slice::repeat(store, 0, move |db, total| {
+        let deleted = db.prepare_cached(expired)?.execute([memory::bin::cutoff()])?;
+        *total += deleted;
+        Ok(deleted > 0)
+    });
+    if emptied.await? > 0 {
+        store.scrub().await?;
     }
-    let mut has_erased = false;
-    loop {
-        let unused = orchestrator.store.run(move |db| {
-            let mut erase = db.prepare_cached(
-                "DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE updated_at < ? * 1000
-                   AND id NOT IN (SELECT session FROM events WHERE status IS NULL) LIMIT 50) RETURNING owner, id",
-            )?;
-            Ok(erase.query_map([conversations], |row| row.try_into())?.collect::<Result<Vec<(String, String)>, _>>()?)
-        });
-        match unused.await? {
-            none if none.is_empty() => return if has_erased { orchestrator.scrub().await } else { Ok(()) },
-            erased => erased.into_iter().for_each(|(owner, id)| orchestrator.sessions_deleted(owner, vec![id])),
-        }
-        has_erased = true;
+    orchestrator.erase_unused_sessions(conversations).await
+}
+
+/// Looks at the event that follows `after`, and moves past it. Gives whether there was one.
+fn delete_old_work(db: &Connection, after: &mut i64, cutoff: Millis) -> Result<bool> {
+    let mut next =
+        db.prepare_cached("SELECT seq, received_at < ? AND status NOT NULL FROM events WHERE seq > ? ORDER BY seq")?;
+    let Some((seq, is_old)) = next.query_row((cutoff, *after), |row| row.try_into()).optional()? else {
+        return Ok(false);
+    };
+    if is_old {
+        // A turn's own lane is its part of the conversation, and stays.
+        db.prepare_cached("DELETE FROM steps WHERE event = ? AND lane > 0")?.execute([seq])?;
+        db.prepare_cached("DELETE FROM fetched WHERE event = ?")?.execute([seq])?;
     }
+    *after = seq;
+    Ok(true)
 }

@@ -15,6 +15,7 @@ mod consent;
 mod context;
 mod critic;
 mod effects;
+mod erasing;
 mod event;
 mod files;
 mod gate;
@@ -29,13 +30,16 @@ mod models;
 mod overview;
 mod plan;
 mod profile;
+mod projects;
 mod protocols;
 mod receipt;
 mod requests;
 mod research;
+mod retries;
 mod schedules;
 mod scope;
 mod sessions;
+mod slice;
 mod tools;
 mod trace;
 mod turns;
@@ -55,7 +59,10 @@ use crate::{
     store::Store,
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/orchestrator/001-initial.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/orchestrator/001-initial.sql"),
+    include_str!("../../migrations/orchestrator/002-project-keys-and-bin.sql"),
+];
 
 struct Orchestrator {
     store: Store,
@@ -72,6 +79,10 @@ struct Orchestrator {
     schedules: schedules::Signals,
     /// Egress again, for the web.
     lookups: Arc<Pool>,
+    /// The approval broker again, for its audit.
+    audit: Arc<Pool>,
+    /// Something that a broker is owed has failed.
+    retry_due: tokio::sync::Notify,
 }
 
 pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
@@ -81,10 +92,12 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
     let library = daemon.instance.state_dir(Service::Orchestrator).join(memory::LIBRARY);
     let orchestrator = Arc::new(Orchestrator {
         memory: Memory::new(store.clone(), library, lookups.clone(), daemon.config.clone()),
+        effects: Effects::new(&daemon.bus, hints.clone(), store.clone()),
         store,
         lookups,
+        audit: Pool::new(Service::Approval, daemon.bus.clone()),
+        retry_due: Default::default(),
         egress: Pool::new(Service::Egress, daemon.bus.clone()),
-        effects: Effects::new(&daemon.bus, hints.clone()),
         consents: Consents::new(&daemon.bus, hints),
         catalogs: Catalogs::default(),
         metrics: Metrics::new(),
@@ -108,6 +121,7 @@ pub async fn run(daemon: Daemon) -> anyhow::Result<()> {
         .await?;
     tickets.into_iter().for_each(|ticket| ticket.start(turns::Start::Resumed));
     orchestrator.memory.start();
+    tokio::spawn(retries::run(orchestrator.clone()));
     schedules::start(&orchestrator)?;
     daemon.serve(&orchestrator.store, "ready for turns").await
 }

@@ -5,12 +5,11 @@ use std::{io, sync::Arc};
 use super::{
     Orchestrator,
     admission::{self, Admitted},
-    event, files, journal, sessions, trace,
+    event, files, journal, projects, sessions, trace,
     turns::{self, Live, Start},
 };
 use crate::{
     bus::{
-        capability,
         channel::{Channel, Handler},
         chat::{Action, Request, Session, SessionChange, Status, Submission, Turn, Update, Wait},
     },
@@ -59,10 +58,16 @@ impl Handler for Orchestrator {
                 let content = channel.reader.chunk().await?.unwrap_or_default();
                 writer.end(self.attach(owner, name, content).await).await
             }
-            Action::Projects => writer.end(self.effects.projects(&owner).await).await,
+            Action::Projects => {
+                let projects = self.refresh_projects(&owner).await;
+                writer.end(projects.map(|all| Vec::from_iter(all.into_iter().map(|project| project.slug)))).await
+            }
+            Action::Stored { events } => {
+                writer.end(store.run(move |db| event::stored_among(db, &owner, &events)).await).await
+            }
             Action::Metrics => writer.end(Ok(self.metrics.text(self.turns.count(), self.turns.parked()))).await,
             Action::ChangeSession { session, change } => writer.end(self.change(owner, session, change).await).await,
-            Action::DeleteSession { session } => writer.end(self.delete(owner, session).await).await,
+            Action::DeleteSession { session } => writer.end(self.erase_session(owner, session).await).await,
             Action::Transcript { session, page } => {
                 writer.end(store.run(move |db| sessions::transcript(db, &owner, &session, &page)).await).await
             }
@@ -75,10 +80,21 @@ impl Orchestrator {
         if let Some(card) = &message.card {
             self.config.get().models.chosen(card)?;
         }
-        let (orchestrator, sender) = (self.clone(), owner.clone());
+        let mut named = Vec::new();
+        if let Some(slug) = &message.labels.project {
+            let listed = self.effects.projects(&owner).await;
+            named = listed.map_err(|failure| failure.during(format_args!("cannot look up the project `{slug}`")))?;
+        }
+        let orchestrator = self.clone();
+        let sender = owner.clone();
         // The ticket is taken inside the job, so the line has the order of the database.
         let admitted = self.store.run(move |db| {
-            Ok(match admission::admit(db, &sender, &message)? {
+            let mut keys = Vec::new();
+            if let Some(slug) = &message.labels.project {
+                projects::update(db, &sender, &named)?;
+                keys = projects::current_keys(db, &sender, slug)?;
+            }
+            Ok(match admission::admit(db, &sender, &message, keys.first())? {
                 Admitted::New(event) => Ok(turns::enter(&orchestrator, *event)),
                 Admitted::Repeat(id) => Err(id),
             })
@@ -112,36 +128,6 @@ impl Orchestrator {
             self.consents.mark(&owner, &id, untrusted).await?;
         }
         self.store.run(move |db| sessions::change(db, &owner, &session, &change)).await
-    }
-
-    async fn delete(self: &Arc<Self>, owner: String, session: String) -> Result<()> {
-        let person = owner.clone();
-        let id = self.store.run(move |db| sessions::delete(db, &person, &session)).await?;
-        self.sessions_deleted(owner, vec![id]);
-        self.scrub().await
-    }
-
-    pub fn sessions_deleted(self: &Arc<Self>, owner: String, ids: Vec<String>) {
-        for id in &ids {
-            self.turns.cancel_session(id);
-            self.recent.take(id);
-        }
-        let orchestrator = self.clone();
-        tokio::spawn(async move {
-            for session in ids {
-                // If that fails, what its skills wrote goes when it is a week old.
-                let _ = orchestrator
-                    .effects
-                    .about_capabilities::<()>(&owner, capability::Request::Forget { session })
-                    .await;
-            }
-        });
-    }
-
-    /// When this returns, no file of either database holds what was deleted.
-    pub async fn scrub(&self) -> Result<()> {
-        let caught_up = self.memory.catch_up().await;
-        self.store.scrub().await.and(caught_up)
     }
 }
 

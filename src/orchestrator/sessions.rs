@@ -136,11 +136,19 @@ pub fn change(
     Ok(db.query_row(update, (name, untrusted, id), session)?)
 }
 
-/// Deletes a session with its events, journals and search entries, and gives its id.
-pub fn delete(db: &Connection, owner: &str, id_or_name: &str) -> Result<String> {
-    let id = resolve(db, owner, id_or_name)?;
-    db.execute("DELETE FROM sessions WHERE id = ?", [&id])?;
-    Ok(id)
+/// Deletes one more part of a session, and at last the session with its running turns. Gives whether it is gone.
+pub fn delete_part(db: &Connection, id: &str) -> Result<bool> {
+    for delete_one in [
+        "DELETE FROM events WHERE seq = (SELECT seq FROM events WHERE session = ? AND status NOT NULL ORDER BY seq DESC)",
+        "DELETE FROM attachments WHERE id = (SELECT id FROM attachments WHERE session = ?)",
+        "DELETE FROM notes WHERE id = (SELECT id FROM notes WHERE session = ?)",
+    ] {
+        if db.prepare_cached(delete_one)?.execute([id])? > 0 {
+            return Ok(false);
+        }
+    }
+    db.prepare_cached("DELETE FROM sessions WHERE id = ?")?.execute([id])?;
+    Ok(true)
 }
 
 pub fn transcript(db: &Connection, owner: &str, id_or_name: &str, page: &Page) -> Result<Transcript> {

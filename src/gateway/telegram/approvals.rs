@@ -83,7 +83,7 @@ impl Telegram {
                 "DELETE FROM prompts WHERE approval NOT IN (SELECT value FROM json_each(?)) RETURNING chat, message",
             )?;
             let ids = json!(waiting.iter().map(|request| &request.id).collect::<Vec<_>>()).to_string();
-            db.execute(
+            let unsent = db.execute(
                 "DELETE FROM outbox WHERE approval NOT NULL AND approval NOT IN (SELECT value FROM json_each(?))",
                 [&ids],
             )?;
@@ -96,9 +96,13 @@ impl Telegram {
                     new.extend((!sent.exists((&id, user))?).then(|| (id.clone(), Route::private(&owner, user))));
                 }
             }
-            Ok((settled, new))
+            Ok((settled, new, unsent))
         });
-        let (settled, new) = compared.await?;
+        let (settled, new, unsent) = compared.await?;
+        // A request is also withdrawn when its conversation is erased.
+        if unsent > 0 {
+            self.store.scrub().await?;
+        }
         for (bot, (chat, message)) in
             settled.into_iter().filter_map(|(chat, message)| self.bot().zip(Some(chat).zip(message)))
         {

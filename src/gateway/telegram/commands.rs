@@ -70,12 +70,7 @@ impl Telegram {
             "project" => self.choose(received, argument).await,
             _ => Ok(help()),
         };
-        self.reply(
-            received,
-            answer.unwrap_or_else(|failure| format!("{}.", text::sentence(&failure.message))),
-            Vec::new(),
-        )
-        .await
+        self.reply(received, answer.unwrap_or_else(|failure| format!("{}.", text::sentence(&failure.message)))).await
     }
 
     /// The events of the sender's earlier messages in this chat that have no answer yet.

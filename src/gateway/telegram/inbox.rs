@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     bus::{
-        chat::{Action, Connector, Labels, Request, Status, Submission, Target, Turn, Wait},
+        chat::{Action, Connector, GROUP_CLIENT, Labels, Request, Status, Submission, Target, Turn, Wait},
         verdict::HandedFile,
     },
     failure::{Failure, Kind, Result},
@@ -37,7 +37,13 @@ pub struct Received {
 impl Received {
     pub fn route(&self) -> Route {
         let Letter { user, chat, message, .. } = self.letter;
-        Route { owner: self.owner.clone(), user, chat, answers: (!self.letter.is_private()).then_some(message) }
+        Route {
+            owner: self.owner.clone(),
+            user,
+            chat,
+            answers: (!self.letter.is_private()).then_some(message),
+            event: None,
+        }
     }
 
     pub fn asks(&self, action: Action) -> Request {
@@ -99,9 +105,9 @@ impl Telegram {
         self.insist("store a reply", attempt).await
     }
 
-    pub(super) async fn reply(self: &Arc<Self>, received: &Received, text: String, files: Vec<HandedFile>) {
+    pub(super) async fn reply(self: &Arc<Self>, received: &Received, text: String) {
         let route = received.route();
-        self.conclude(received, move |post| post.reply(&route, &text, &files)).await
+        self.conclude(received, move |post| post.reply(&route, &text, &[])).await
     }
 
     async fn answer(self: &Arc<Self>, received: Received, mut progress: Option<i64>) {
@@ -124,7 +130,7 @@ impl Telegram {
             Content::Press { query, data } => return self.press(received, query, data).await,
             Content::Command { name, argument } => return self.obey(received, name, argument).await,
             Content::Unsupported => {
-                return self.reply(received, "I can read text, documents and photos.".into(), Vec::new()).await;
+                return self.reply(received, "I can read text, documents and photos.".into()).await;
             }
             Content::Message { text, files, is_foreign, .. } => self.submit(received, text, files, *is_foreign).await,
         };
@@ -133,9 +139,10 @@ impl Telegram {
             Ok(()) => self.follow(received, &mut progress).await,
             Err(failure) => Err(failure),
         };
+        let route = Route { event: ended.is_ok().then(|| received.event.clone()), ..received.route() };
         let (text, files) =
             ended.map_or_else(|failure| (format!("{}.", text::sentence(&failure.message)), Vec::new()), told);
-        self.reply(received, text, files).await;
+        self.conclude(received, move |post| post.reply(&route, &text, &files)).await;
         if let Some((bot, message)) = self.bot().zip(progress) {
             let _ = self
                 .call_when_free(
@@ -174,7 +181,7 @@ impl Telegram {
             let message = Submission {
                 event: received.event.clone(),
                 connector: Connector::Telegram,
-                client: (!received.letter.is_private()).then(|| "group".into()),
+                client: (!received.letter.is_private()).then(|| GROUP_CLIENT.into()),
                 labels: Labels { project: project.clone(), untrusted: is_foreign, ..Labels::default() },
                 idempotency_key: None,
                 target: Target::Named(session.clone()),

@@ -4,6 +4,7 @@ mod album;
 mod api;
 mod approvals;
 mod commands;
+mod erasing;
 mod format;
 mod inbox;
 mod letter;
@@ -26,6 +27,7 @@ use tokio::{
     time::Instant,
 };
 
+pub use self::erasing::Erasure;
 use self::{api::Bot, outbox::Route};
 use super::{codes::Codes, tokens};
 use crate::{
@@ -210,7 +212,8 @@ impl Telegram {
             let posted = self.post(move |post| {
                 for notice in notices {
                     for user in people::users_of(post.db, &config, &notice.owner)? {
-                        post.reply(&Route::private(&notice.owner, user), &notice.text, &notice.files)?;
+                        let route = Route { event: notice.event.clone(), ..Route::private(&notice.owner, user) };
+                        post.reply(&route, &notice.text, &notice.files)?;
                     }
                 }
                 Ok(post.db.execute("UPDATE bot SET noticed = ?", [last]).map(drop)?)

@@ -22,7 +22,7 @@ use crate::{
     store::{Json, Millis},
 };
 
-const UNKNOWN_MILLIS: i64 = 7 * 24 * 3600 * 1000;
+pub const UNKNOWN_MILLIS: i64 = 7 * 24 * 3600 * 1000;
 
 /// Where something goes, and for whom.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,11 +32,14 @@ pub struct Route {
     pub chat: i64,
     /// In a group, the message that it answers.
     pub answers: Option<i64>,
+    /// The event whose outcome it carries, and with which it is erased.
+    #[serde(default)]
+    pub event: Option<String>,
 }
 
 impl Route {
     pub fn private(owner: &str, user: i64) -> Self {
-        Self { owner: owner.into(), user, chat: user, answers: None }
+        Self { owner: owner.into(), user, chat: user, answers: None, event: None }
     }
 
     pub fn arguments(&self) -> Value {

@@ -1,65 +1,109 @@
 //! A person's documents: adding, listing and deleting them.
 
+use std::{collections::HashSet, sync::Arc};
+
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Memory,
+    Memory, StoredScope,
     records::{self, Label, Record, select_records},
 };
 use crate::{
     bus::{
         extract::{self, Format},
-        memory::{Document, DocumentList, Listing, Origin, Reach},
+        memory::{Document, Origin},
     },
     failure::{Kind, Result},
-    orchestrator::effects::Effects,
+    orchestrator::{effects::Effects, projects::ProjectKey, sessions, slice},
     text,
 };
 
 const MAX_SOURCE_BYTES: usize = 4096;
-const PAGE: usize = 1000;
+pub const PAGE: usize = 1000;
+/// How many documents, of anyone, one step of a listing looks at.
+const SCAN: u32 = 500;
 
-impl From<Record> for Document {
-    fn from(Record { label, chunks, embedded, .. }: Record) -> Self {
-        let Label { source, reach: scope, format, digest, warning, at: added_at, .. } = label;
-        Self { source, scope, format, digest, chunks, embedded, added_at, warning }
+/// Which of a person's documents are meant.
+#[derive(Clone)]
+pub struct Filter {
+    pub owner: String,
+    /// A document, or a folder of them.
+    pub source: Option<String>,
+    /// None for any.
+    pub scopes: Option<Vec<StoredScope>>,
+    /// Only those with a higher id.
+    pub after: i64,
+}
+
+impl Filter {
+    pub fn all(owner: &str) -> Self {
+        Self { owner: owner.into(), source: None, scopes: None, after: 0 }
+    }
+
+    /// Those among the next few documents, which it then moves past. None if there are no more.
+    fn scan(&mut self, db: &Connection) -> Result<Option<Vec<Record>>> {
+        let mut window = db.prepare_cached(
+            "SELECT max(id) FROM (SELECT id FROM records INDEXED BY documents
+             WHERE origin = 'document' AND id > ? ORDER BY id LIMIT ?)",
+        )?;
+        let Some(last) = window.query_row((self.after, SCAN), |row| row.get(0))? else { return Ok(None) };
+        let mut query = db.prepare_cached(select_records!(
+            "WHERE records.id IN (SELECT id FROM records INDEXED BY documents WHERE origin = 'document' AND id > ?1 AND id <= ?2)
+               AND owner = ?3 AND (?4 IS NULL OR reach IN (SELECT value FROM json_each(?4)))
+               AND ifnull(key = ?5 OR (key > rtrim(?5, '/') || '/' AND key < rtrim(?5, '/') || '0'), 1)
+             ORDER BY records.id"
+        ))?;
+        let scopes = self.scopes.as_deref().map(super::sight::list_parameter);
+        let found = query.query_map((self.after, last, &self.owner, scopes, &self.source), Record::from_row)?;
+        let found = found.collect::<Result<_, _>>()?;
+        self.after = last;
+        Ok(Some(found))
     }
 }
 
-/// One page.
-pub fn select(db: &Connection, owner: &str, Listing { source, scope, after }: &Listing) -> Result<Vec<Record>> {
-    let mut query = db.prepare_cached(select_records!(
-        "WHERE records.id > ?1 AND +origin = 'document' AND owner = ?2 AND ifnull(reach = ?3, 1)
-           AND ifnull(key = ?4 OR (key > rtrim(?4, '/') || '/' AND key < rtrim(?4, '/') || '0'), 1) ORDER BY records.id"
-    ))?;
-    let wanted = (after.unwrap_or(0), owner, scope.as_ref().map(Reach::to_string), source);
-    Ok(query.query_map(wanted, Record::from_row)?.take(PAGE).collect::<Result<_, _>>()?)
+impl Record {
+    /// As its owner is shown it, who can no longer work in the `removed` projects.
+    pub fn document(self, removed: &HashSet<ProjectKey>) -> Document {
+        let Self { label, chunks, embedded, .. } = self;
+        let Label { source, reach, format, digest, warning, at: added_at, .. } = label;
+        let scope = reach.shown(|key| removed.contains(key));
+        Document { source, scope, format, digest, chunks, embedded, added_at, warning }
+    }
 }
 
 impl Memory {
     /// One that cannot be read leaves what was stored under its name.
-    pub async fn put(
-        &self,
+    ///
+    /// `scopes` are those that stand for one scope. It goes in the first, unless another has a document of its name.
+    pub(super) async fn put(
+        self: &Arc<Self>,
         effects: &Effects,
         owner: &str,
         source: String,
-        reach: Reach,
+        scopes: Vec<StoredScope>,
         content: Vec<u8>,
-    ) -> Result<Document> {
+    ) -> Result<Record> {
         if source.trim().is_empty() || source.len() > MAX_SOURCE_BYTES || source.contains(char::is_control) {
             return Err(Kind::Invalid
                 .because(format_args!("a document's name is one line, of at most {MAX_SOURCE_BYTES} bytes")));
         }
-        let (library, format) = (self.library().await?, Format::of(&source, &content)?);
-        let mut label = Label { format, ..Label::new(owner, reach, Origin::Document, source) };
-        let known = library.run(move |db| {
-            label.digest = hex::encode(Sha256::digest(&content));
-            Ok((label.stored(db)?.filter(|stored| stored.label.digest == label.digest), label, content))
+        let format = Format::of(&source, &content)?;
+        let hashed = tokio::task::spawn_blocking(move || (hex::encode(Sha256::digest(&content)), content));
+        let (digest, content) = hashed.await.map_err(|error| Kind::Failed.because(error))?;
+        let label = Label { format, digest, ..Label::new(owner, scopes[0].clone(), Origin::Document, source) };
+        let looked_up = self.library().await?.run(move |db| {
+            for reach in scopes {
+                let label = Label { reach, ..label.clone() };
+                if let Some(stored) = label.stored(db)? {
+                    return Ok((Some(stored), label));
+                }
+            }
+            Ok((None, label))
         });
-        let (unchanged, mut label, content) = known.await?;
-        if let Some(record) = unchanged {
-            return Ok(record.into());
+        let (stored, mut label) = looked_up.await?;
+        if let Some(unchanged) = stored.filter(|stored| stored.label.digest == label.digest) {
+            return Ok(unchanged);
         }
         let read = effects.extract(owner, extract::Request { format, charset: None, address: None }, content).await?;
         label.warning = read.warning;
@@ -68,41 +112,59 @@ impl Memory {
         self.keep(label, text).await
     }
 
-    /// For a document that has been read already.
-    pub async fn put_text(&self, owner: &str, source: String, reach: Reach, text: String) -> Result<Document> {
-        self.keep(Label::new(owner, reach, Origin::Document, source), text).await
+    /// Adds a document that has been read already to a conversation.
+    pub async fn put_text(self: &Arc<Self>, owner: &str, source: String, session: String, text: String) -> Result<()> {
+        self.keep(Label::new(owner, StoredScope::Conversation(session), Origin::Document, source), text).await.map(drop)
     }
 
-    async fn keep(&self, label: Label, text: String) -> Result<Document> {
-        let library = self.library().await?;
-        let (record, has_erased) = library.run(move |db| records::put(db, label, &text)).await?;
-        self.unembedded.notify_one();
-        if has_erased {
-            library.scrub().await?;
-        }
-        Ok(record.into())
-    }
-
-    pub async fn documents(&self, owner: String, listing: Listing) -> Result<DocumentList> {
-        let records = self.library().await?.run(move |db| select(db, &owner, &listing)).await?;
-        let next = records.last().filter(|_| records.len() == PAGE).map(|last| last.id);
-        Ok(DocumentList { documents: records.into_iter().map(Into::into).collect(), next })
-    }
-
-    /// Gives how many there were.
-    pub async fn erase_documents(&self, owner: &str, mut listing: Listing) -> Result<usize> {
-        let (library, mut count) = (self.library().await?, 0);
-        loop {
-            let owner = owner.to_owned();
-            let erased = library.run(move |db| {
-                let records = select(db, &owner, &listing)?;
-                records::erase(db, &records)?;
-                Ok((records.len(), Listing { after: records.last().map(|last| last.id), ..listing }))
-            });
-            match erased.await? {
-                (0, _) => return library.scrub().await.map(|()| count),
-                (erased, rest) => (count, listing) = (count + erased, rest),
+    async fn keep(self: &Arc<Self>, label: Label, text: String) -> Result<Record> {
+        let memory = self.clone();
+        let kept = super::to_its_end(async move {
+            let (record, has_replaced) = memory.write(label, text).await?;
+            memory.unembedded.notify_one();
+            let Label { owner, reach, .. } = record.label.clone();
+            // Its conversation may have been deleted while it was read or written.
+            if let StoredScope::Conversation(session) = reach.clone() {
+                let person = owner.clone();
+                if memory.store.run(move |db| sessions::find(db, &person, &session)).await?.is_none() {
+                    memory.remove_documents(Filter { scopes: Some(vec![reach]), ..Filter::all(&owner) }).await?;
+                    memory.scrub(&owner).await?;
+                    return Err(Kind::NotFound.because("the document's conversation has been deleted"));
+                }
             }
-        }
+            if has_replaced {
+                memory.scrub(&owner).await?;
+            }
+            Ok(record)
+        });
+        kept.await
+    }
+
+    /// The first [`PAGE`] of them, the oldest first.
+    pub(super) async fn documents(&self, mut filter: Filter) -> Result<Vec<Record>> {
+        let listed = slice::repeat(self.library().await?, Vec::new(), move |db, page| {
+            let Some(found) = filter.scan(db)? else { return Ok(false) };
+            page.extend(found);
+            page.truncate(PAGE);
+            Ok(page.len() < PAGE)
+        });
+        listed.await
+    }
+
+    pub(super) async fn count_documents(&self, mut filter: Filter) -> Result<usize> {
+        let counted = slice::repeat(self.library().await?, 0, move |db, count| {
+            Ok(filter.scan(db)?.inspect(|found| *count += found.len()).is_some())
+        });
+        counted.await
+    }
+
+    /// Gives how many there were. Their text stays in the files until [`Self::scrub`].
+    pub(super) async fn remove_documents(&self, mut filter: Filter) -> Result<usize> {
+        let removed = slice::repeat(self.library().await?, 0, move |db, count| {
+            let Some(found) = filter.scan(db)? else { return Ok(false) };
+            *count += found.len();
+            found.iter().try_for_each(|record| records::remove(db, record)).map(|()| true)
+        });
+        removed.await
     }
 }

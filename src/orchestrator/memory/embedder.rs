@@ -10,6 +10,7 @@ use crate::{
     bus::{lookup::Request, model::Payer},
     config::models::Card,
     failure::{Kind, Result},
+    orchestrator::slice,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -49,7 +50,8 @@ impl Memory {
             let config = self.config.get();
             let Some((_, card)) = config.models.embeddings() else { return Ok(()) };
             let (library, identity, skipped) = (self.library().await?, card.identity(), resting.clone());
-            let Some(batch) = library.run(move |db| vectors::missing(db, &identity, &skipped)).await? else {
+            slice::repeat(library, 0, move |db, after| vectors::drop_stale(db, &identity, after)).await?;
+            let Some(batch) = library.run(move |db| vectors::missing(db, &skipped)).await? else {
                 return outcome;
             };
             let Batch { owner, texts, .. } = &batch;

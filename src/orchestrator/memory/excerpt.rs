@@ -5,15 +5,12 @@ use std::collections::BTreeSet;
 use rusqlite::Connection;
 
 use super::{
-    MIGRATIONS, Viewer, chunks,
+    MIGRATIONS, StoredScope, chunks,
     ranking::Scores,
-    records::{self, Label},
-    terms,
+    records::{Label, Shelves},
+    terms, writing,
 };
-use crate::{
-    bus::memory::{Origin, Reach},
-    failure::Result,
-};
+use crate::{bus::memory::Origin, failure::Result};
 
 #[derive(Default)]
 pub struct Excerpt {
@@ -63,7 +60,7 @@ pub fn matcher(query: &str) -> impl Fn(&str) -> usize {
 fn ranked(text: &str, query: &str) -> Result<Vec<usize>> {
     let db = Connection::open_in_memory()?;
     db.execute_batch(&format!("BEGIN; {}", MIGRATIONS.concat()))?;
-    let (record, _) = records::put(&db, Label::new("", Reach::Person, Origin::Note, String::new()), text)?;
-    let scores = Scores::by_words(&db, &records::shelves(&db, &Viewer::default())?, &terms::of_query(query))?;
+    let (record, _) = writing::put(&db, Label::new("", StoredScope::Person, Origin::Note, String::new()), text)?;
+    let scores = Scores::by_words(&db, &Shelves::of_owner(&db, "", None)?, &terms::of_query(query))?;
     Ok(scores.best_first().filter_map(|(id, _)| usize::try_from(id - record.first).ok()).collect())
 }

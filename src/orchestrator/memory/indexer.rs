@@ -1,6 +1,7 @@
 //! Keeps the library in step with the notes and the ended turns, off every turn's path.
 //!
-//! Triggers list what has changed in `unindexed`. An entry goes only once the library has it, so a crash loses none.
+//! Triggers list what has changed in `unindexed`, which has a queue for each person and one for all. An entry goes only
+//! once the library has it, so a crash loses none.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -8,11 +9,12 @@ use rusqlite::{Connection, OptionalExtension};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Memory, notes,
+    Memory, StoredScope, notes,
     records::{self, Label, Record, select_records},
+    writing::{self, JOB_BYTES},
 };
 use crate::{
-    bus::memory::{Origin, Reach},
+    bus::memory::Origin,
     failure::Result,
     store::{Millis, Word},
 };
@@ -22,13 +24,20 @@ const DUE_BYTES: usize = 256 << 10;
 const TURN_BYTES: usize = 4 << 10;
 /// Turns wait while a batch is read.
 const BATCH_ENTRIES: usize = 128;
-const BATCH_BYTES: usize = 1 << 20;
 
 enum Change {
     Put(Box<Label>, String),
-    Erase(Origin, String),
+    Remove(Origin, String),
     /// The documents of a conversation that was deleted.
-    EraseAll(Reach),
+    RemoveAll(StoredScope),
+}
+
+/// The oldest entries of one queue.
+struct Batch {
+    /// The number of the last entry.
+    last: i64,
+    is_all: bool,
+    changes: Vec<Change>,
 }
 
 impl Memory {
@@ -43,46 +52,94 @@ impl Memory {
 
     /// A failure leaves the entries, and the next search reports it.
     pub(super) async fn index_when_due(self: Arc<Self>) {
+        let mut is_start = true;
         loop {
-            if let Err(failure) = self.catch_up().await {
+            if let Err(failure) = self.index_and_wipe(std::mem::take(&mut is_start)).await {
                 tracing::error!(message_id = crate::log::STORE_FAILED, "cannot index: {failure}");
             }
             self.due.notified().await;
         }
     }
 
-    /// When this returns, what was deleted before is gone from the library's files.
-    pub async fn catch_up(&self) -> Result<()> {
-        let _alone = self.catching_up.lock().await;
-        while let Some((last, is_all, changes)) = self.store.run(read_changes).await? {
-            let library = self.library().await?;
-            let erased = library.run(|db| apply(db, changes));
-            if erased.await? {
+    /// An erasure empties the write-ahead log itself, unless a crash has cut it short and it is finished at the start.
+    async fn index_and_wipe(self: &Arc<Self>, is_start: bool) -> Result<()> {
+        for queue in self.store.run(|db| owners(db, "SELECT DISTINCT owner FROM unindexed", [])).await? {
+            self.drain(&queue).await?;
+        }
+        let Some(library) = self.existing_library().await? else { return Ok(()) };
+        let unwiped = "SELECT owner FROM spans WHERE is_erased UNION SELECT owner FROM unmerged";
+        for owner in library.run(move |db| owners(db, unwiped, [])).await? {
+            if self.wipe(&owner).await? && is_start {
                 library.scrub().await?;
-            }
-            self.store
-                .run(move |db| Ok(db.prepare_cached("DELETE FROM unindexed WHERE n <= ?")?.execute([last])?))
-                .await?;
-            self.unembedded.notify_one();
-            if is_all {
-                break;
             }
         }
         Ok(())
     }
+
+    /// When this returns, the owner's searches find what they should, and nothing that was deleted.
+    pub(super) async fn catch_up(self: &Arc<Self>, owner: &str) -> Result<()> {
+        let person = owner.to_owned();
+        let waiting =
+            "SELECT column1 FROM (VALUES (''), (?)) WHERE EXISTS (SELECT 1 FROM unindexed WHERE owner = column1)";
+        for queue in self.store.run(move |db| owners(db, waiting, [person])).await? {
+            let memory = self.clone();
+            super::to_its_end(async move { memory.drain(&queue).await }).await?;
+        }
+        Ok(())
+    }
+
+    async fn drain(&self, queue: &str) -> Result<()> {
+        let lock = self.draining.lock().entry(queue.into()).or_default().clone();
+        let _alone = lock.lock().await;
+        let mut has_removed = false;
+        loop {
+            let owner = queue.to_owned();
+            let Some(batch) = self.store.run(move |db| read_batch(db, &owner)).await? else { break };
+            has_removed |= self.apply(batch.changes).await?;
+            let owner = queue.to_owned();
+            let done = "DELETE FROM unindexed WHERE owner = ? AND n <= ?";
+            self.store.run(move |db| Ok(db.prepare_cached(done)?.execute((owner, batch.last))?)).await?;
+            self.unembedded.notify_one();
+            if batch.is_all {
+                break;
+            }
+        }
+        if has_removed {
+            self.due.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Gives whether any record was removed, and so is to be wiped.
+    async fn apply(&self, changes: Vec<Change>) -> Result<bool> {
+        let mut has_removed = false;
+        let mut short = Vec::new();
+        for change in changes {
+            match change {
+                Change::Put(label, text) if text.len() > JOB_BYTES => has_removed |= self.write(*label, text).await?.1,
+                other => short.push(other),
+            }
+        }
+        Ok(self.library().await?.run(|db| apply_short(db, short)).await? || has_removed)
+    }
 }
 
-/// With the number of the last entry, and whether there are no more.
-fn read_changes(db: &Connection) -> Result<Option<(i64, bool, Vec<Change>)>> {
-    let mut entries = db.prepare_cached("SELECT n, origin, key FROM unindexed ORDER BY n")?;
-    let (mut last, mut changes, mut bytes) = (None, Vec::new(), 0);
+fn owners(db: &Connection, query: &str, values: impl rusqlite::Params) -> Result<Vec<String>> {
+    Ok(db.prepare_cached(query)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+fn read_batch(db: &Connection, queue: &str) -> Result<Option<Batch>> {
+    let mut entries = db.prepare_cached("SELECT n, origin, key FROM unindexed WHERE owner = ? ORDER BY n")?;
+    let mut batch = Batch { last: 0, is_all: true, changes: Vec::new() };
+    let mut bytes = 0;
     let mut seen = std::collections::HashSet::new();
-    for entry in entries.query_map([], |row| row.try_into())? {
-        if changes.len() >= BATCH_ENTRIES || bytes >= BATCH_BYTES {
-            return Ok(last.map(|last| (last, false, changes)));
+    for entry in entries.query_map([queue], |row| row.try_into())? {
+        if batch.changes.len() >= BATCH_ENTRIES || bytes >= JOB_BYTES {
+            batch.is_all = false;
+            break;
         }
         let (number, Word(origin), key): (i64, _, String) = entry?;
-        last = Some(number);
+        batch.last = number;
         // Each item of a checklist has an entry for the whole.
         if !seen.insert((Origin::name(origin), key.clone())) {
             continue;
@@ -92,68 +149,66 @@ fn read_changes(db: &Connection) -> Result<Option<(i64, bool, Vec<Change>)>> {
             Origin::Note => note(db, &key)?,
             Origin::Document => None,
         };
-        changes.push(match (stored, origin) {
+        batch.changes.push(match (stored, origin) {
             (Some((label, text)), _) => {
                 bytes += text.len();
                 Change::Put(Label { digest: hex::encode(&Sha256::digest(&text)[..16]), ..label }.into(), text)
             }
-            (None, Origin::Document) => Change::EraseAll(Reach::Conversation(key)),
-            (None, _) => Change::Erase(origin, key),
+            (None, Origin::Document) => Change::RemoveAll(StoredScope::Conversation(key)),
+            (None, _) => Change::Remove(origin, key),
         });
     }
-    Ok(last.map(|last| (last, true, changes)))
+    Ok(Some(batch).filter(|batch| !batch.changes.is_empty()))
 }
 
 /// As it is found, and read. None for one that the protocols did not let in, or that a caller only told of.
 pub fn turn(db: &Connection, seq: &str) -> Result<Option<(Label, String)>> {
     let mut query = db.prepare_cached(
-        "SELECT events.owner, project, session, untrusted, received_at, message, iif(status = 'completed', outcome, '')
+        "SELECT events.owner, project_key, session, untrusted, received_at, message,
+                iif(status = 'completed', outcome, ''), EXISTS (SELECT 1 FROM outdated WHERE event = seq)
          FROM events JOIN sessions ON sessions.id = session WHERE seq = ? AND admitted",
     )?;
-    let row: Option<(String, Option<String>, String, _, _, String, String)> =
+    let row: Option<(String, Option<_>, String, _, _, String, String, _)> =
         query.query_row([seq], |row| row.try_into()).optional()?;
-    Ok(row.map(|(owner, project, session, untrusted, Millis(at), message, reply)| {
-        let label = Label::new(&owner, project.map_or(Reach::Person, Reach::Project), Origin::Conversation, seq.into());
+    Ok(row.map(|(owner, project, session, untrusted, Millis(at), message, reply, outdated)| {
+        let scope = project.map_or(StoredScope::Person, StoredScope::Project);
+        let label = Label::new(&owner, scope, Origin::Conversation, seq.into());
         (
-            Label { source: format!("conversation {session}"), untrusted, at, ..label },
+            Label { source: format!("conversation {session}"), untrusted, outdated, at, ..label },
             format!("Person: {message}\nAssistant: {reply}"),
         )
     }))
 }
 
 fn note(db: &Connection, root: &str) -> Result<Option<(Label, String)>> {
-    let mut query = db.prepare_cached("SELECT id, owner FROM notes WHERE id = ?")?;
-    let Some((id, owner)): Option<(_, String)> = query.query_row([root], |row| row.try_into()).optional()? else {
-        return Ok(None);
-    };
+    let mut query = db.prepare_cached("SELECT id, owner, reach FROM notes WHERE id = ? AND root IS NULL")?;
+    let found: Option<(_, String, _)> = query.query_row([root], |row| row.try_into()).optional()?;
+    let Some((id, owner, scope)) = found else { return Ok(None) };
     let note = notes::whole(db, id)?;
-    let label = Label::new(&owner, note.scope.clone(), Origin::Note, root.into());
+    let label = Label::new(&owner, scope, Origin::Note, root.into());
     Ok(Some((
         Label { source: format!("note {id}"), untrusted: note.untrusted, at: note.updated_at, ..label },
         note.to_string(),
     )))
 }
 
-/// Gives whether any text was erased, now or in an attempt that was cut short.
-fn apply(db: &Connection, changes: Vec<Change>) -> Result<bool> {
+fn apply_short(db: &Connection, changes: Vec<Change>) -> Result<bool> {
     let mut of_key = db.prepare_cached(select_records!("WHERE origin = ? AND key = ?"))?;
-    let mut in_reach = db.prepare_cached(select_records!("WHERE shelf IN (SELECT id FROM shelves WHERE reach = ?)"))?;
-    let (mut gone, mut erases) = (std::collections::BTreeMap::new(), false);
+    let mut in_scope = db.prepare_cached(select_records!("WHERE shelf IN (SELECT id FROM shelves WHERE reach = ?)"))?;
+    let mut has_removed = false;
     for change in changes {
         let found = match change {
             Change::Put(label, text) => {
-                erases |= records::put(db, *label, &text)?.1;
+                has_removed |= writing::put(db, *label, &text)?.1;
                 continue;
             }
-            Change::Erase(origin, key) => of_key.query((origin.name(), key))?,
-            Change::EraseAll(reach) => in_reach.query([reach.to_string()])?,
+            Change::Remove(origin, key) => of_key.query((origin.name(), key))?,
+            Change::RemoveAll(scope) => in_scope.query([scope])?,
         };
-        gone.extend(
-            found
-                .mapped(|row| Record::from_row(row).map(|record| (record.id, record)))
-                .collect::<Result<Vec<_>, _>>()?,
-        );
-        erases = true;
+        for record in found.mapped(Record::from_row).collect::<Result<Vec<_>, _>>()? {
+            records::remove(db, &record)?;
+            has_removed = true;
+        }
     }
-    records::erase(db, &Vec::from_iter(gone.into_values())).map(|()| erases)
+    Ok(has_removed)
 }

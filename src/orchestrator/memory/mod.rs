@@ -3,21 +3,29 @@
 //! They are indexed in the library, a database with a thread of its own, so that no turn waits for a large document.
 //! A search scores chunks in `ranking` and `vectors`, and `packing` fills its budget with the best.
 
+pub mod bin;
+mod changes;
 mod checklist;
 mod chunks;
+pub mod copies;
 mod documents;
 mod embedder;
 pub mod excerpt;
+mod export;
 mod indexer;
 pub mod notes;
 mod packing;
 mod ranking;
 mod records;
 mod requests;
+mod sight;
 mod terms;
 mod vectors;
+mod wiping;
+mod writing;
 
 use std::{
+    collections::HashMap,
     path::PathBuf,
     sync::{Arc, atomic::AtomicUsize},
     time::Duration,
@@ -28,14 +36,17 @@ use tokio::sync::{Notify, OnceCell};
 pub use self::{
     indexer::turn,
     packing::{Budget, Passage},
+    records::Label,
+    records::Part,
+    sight::{StoredScope, Viewer},
 };
-use self::{packing::Packed, ranking::Scores, records::Label, vectors::Vector};
-use super::event::Event;
+use self::{packing::Packed, ranking::Scores, records::Shelves, vectors::Vector};
+use super::projects::ProjectKey;
 use crate::{
     bus::{
         channel::Pool,
         extract::Format,
-        memory::{Hit, Origin, Reach},
+        memory::{Hit, Origin},
     },
     config::Current,
     failure::{Failure, Kind, Result},
@@ -44,61 +55,25 @@ use crate::{
 };
 
 pub const LIBRARY: &str = "library.sqlite";
-pub const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/library/001-initial.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/library/001-initial.sql"),
+    include_str!("../../../migrations/library/002-spans.sql"),
+];
 pub const DEFAULT_TOKENS: usize = 2000;
 /// Enough for a local server to load its model.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Whose records are in sight. For a model, it comes from the stored event alone.
-#[derive(Clone, Default)]
-pub struct Viewer {
-    pub owner: String,
-    project: Option<Reach>,
-    conversation: Option<Reach>,
-}
+/// In the name of the copy of a database that an upgrade keeps.
+const SNAPSHOT_MARK: &str = ".before-format-";
 
-impl Viewer {
-    pub fn of(event: &Event) -> Self {
-        Self {
-            owner: event.owner.clone(),
-            project: event.project.clone().map(Reach::Project),
-            conversation: Some(Reach::Conversation(event.session.clone())),
-        }
-    }
-
-    /// Of the owner's own records.
-    pub fn sees(&self, reach: &Reach) -> bool {
-        matches!(reach, Reach::Person | Reach::Shared)
-            || self.project.iter().chain(&self.conversation).any(|own| own == reach)
-    }
-
-    fn parameters(&self) -> (&str, Option<String>, Option<String>) {
-        (&self.owner, self.project.clone().map(Into::into), self.conversation.clone().map(Into::into))
-    }
-}
-
-impl Label {
-    fn new(owner: &str, reach: Reach, origin: Origin, key: String) -> Self {
-        let (source, format, at) =
-            (key.clone(), Format::Text, jiff::Timestamp::now().round(jiff::Unit::Millisecond).unwrap_or_default());
-        Self {
-            owner: owner.into(),
-            reach,
-            origin,
-            key,
-            source,
-            format,
-            digest: String::new(),
-            warning: None,
-            untrusted: false,
-            at,
-        }
-    }
+/// Runs `work` to its end even if its caller goes away, as when a turn is cancelled.
+async fn to_its_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|error| Kind::Failed.because(error))?
 }
 
 impl Passage {
     pub fn hit(&self, viewer: &Viewer) -> Hit {
-        let Label { origin, format, source, reach, at, .. } = &self.record.label;
+        let Label { origin, format, source, reach, outdated, at, .. } = &self.record.label;
         let place = |of| (*origin == Origin::Document && *format == of).then_some(self.place);
         Hit {
             text: self.text.clone(),
@@ -106,7 +81,9 @@ impl Passage {
             kind: *origin,
             line: place(Format::Text),
             page: place(Format::Pdf),
-            scope: reach.clone(),
+            // No record of a removed project is in sight.
+            scope: reach.shown(|_| false),
+            outdated: *outdated,
             untrusted: self.record.is_untrusted_by(viewer),
             at: *at,
             score: self.score,
@@ -123,7 +100,10 @@ pub struct Memory {
     config: Current,
     backlog: AtomicUsize,
     due: Notify,
-    catching_up: tokio::sync::Mutex<()>,
+    /// For each queue of the indexer, the lock that keeps its changes in order.
+    draining: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// Held while the whole index is merged.
+    merging: tokio::sync::Mutex<()>,
     unembedded: Notify,
     /// Why vectors cannot be made.
     trouble: parking_lot::Mutex<Option<Failure>>,
@@ -131,8 +111,19 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(store: Store, file: PathBuf, lookups: Arc<Pool>, config: Current) -> Arc<Self> {
-        let (library, backlog, due, catching_up, unembedded, trouble) = Default::default();
-        Arc::new(Self { store, file, library, lookups, config, backlog, due, catching_up, unembedded, trouble })
+        Arc::new(Self {
+            store,
+            file,
+            library: OnceCell::new(),
+            lookups,
+            config,
+            backlog: AtomicUsize::new(0),
+            due: Notify::new(),
+            draining: Default::default(),
+            merging: Default::default(),
+            unembedded: Notify::new(),
+            trouble: Default::default(),
+        })
     }
 
     pub fn start(self: &Arc<Self>) {
@@ -144,9 +135,58 @@ impl Memory {
         let open = async || {
             let file = self.file.clone();
             let opened = tokio::task::spawn_blocking(move || Store::open(&file, MIGRATIONS)).await;
-            opened.map_err(Into::into).flatten().map_err(|error| Kind::Failed.because(format_args!("{error:#}")))
+            let library = opened
+                .map_err(Into::into)
+                .flatten()
+                .map_err(|error| Kind::Failed.because(format_args!("{error:#}")))?;
+            // A crash has cut these texts short.
+            library.run(|db| Ok(db.execute("UPDATE spans SET is_erased = 1 WHERE NOT is_erased", [])?)).await?;
+            Ok(library)
         };
         self.library.get_or_try_init(open).await
+    }
+
+    /// None if nothing has ever been put in it.
+    async fn existing_library(&self) -> Result<Option<&Store>> {
+        if self.file.exists() { self.library().await.map(Some) } else { Ok(None) }
+    }
+
+    /// The owner and the key of each shelf of a project.
+    pub async fn project_shelves(&self) -> Result<Vec<(String, ProjectKey)>> {
+        let Some(library) = self.existing_library().await? else { return Ok(Vec::new()) };
+        let shelves = library.run(|db| {
+            let mut query = db.prepare("SELECT owner, substr(reach, 9) FROM shelves WHERE reach GLOB 'project:*'")?;
+            Ok(query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        });
+        shelves.await
+    }
+
+    /// When this returns, what was deleted of this person's is gone from the library's files. So are the copies of
+    /// both databases that an upgrade has kept, which cannot be erased in part.
+    pub async fn scrub(self: &Arc<Self>, owner: &str) -> Result<()> {
+        self.catch_up(owner).await?;
+        self.wipe(owner).await?;
+        self.library().await?.scrub().await?;
+        self.delete_snapshots().await
+    }
+
+    async fn delete_snapshots(&self) -> Result<()> {
+        let file = self.file.clone();
+        let deleted = tokio::task::spawn_blocking(move || {
+            for entry in file.with_file_name("").read_dir()? {
+                let entry = entry?;
+                if entry.file_name().to_string_lossy().contains(SNAPSHOT_MARK) {
+                    match std::fs::remove_file(entry.path()) {
+                        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
+                        _ => {}
+                    }
+                }
+            }
+            Ok(())
+        });
+        deleted.await.map_err(std::io::Error::other).flatten().map_err(|error| {
+            Kind::Failed.because(format_args!("cannot delete the copy that the last upgrade has kept: {error}"))
+        })
     }
 
     /// How many chunks wait for a vector, and what keeps them waiting.
@@ -161,17 +201,22 @@ impl Memory {
     }
 
     /// With a warning if it went by words alone because the embeddings card failed.
-    pub async fn search(&self, viewer: &Viewer, query: &str, budget: Budget) -> Result<(Packed, Option<String>)> {
+    pub async fn search(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        query: &str,
+        budget: Budget,
+    ) -> Result<(Packed, Option<String>)> {
         let terms = terms::of_query(query);
         if terms.is_empty() {
             return Err(Kind::Invalid.because("the query has no words"));
         }
-        let (caught_up, meaning) = tokio::join!(self.catch_up(), self.meaning(viewer, query));
+        let (caught_up, meaning) = tokio::join!(self.catch_up(&viewer.owner), self.meaning(viewer, query));
         caught_up?;
         let warning = meaning.as_ref().err().map(|failure| format!("This search went by words alone: {failure}."));
         let (viewer, meaning) = (viewer.clone(), meaning.ok().flatten());
         let found = self.library().await?.run(move |db| {
-            let shelves = records::shelves(db, &viewer)?;
+            let shelves = Shelves::in_sight(db, &viewer)?;
             let near =
                 meaning.map(|(identity, vector)| vectors::nearest(db, &shelves, &identity, &vector)).transpose()?;
             let (is_stale, words) = (matches!(near, Some(None)), Scores::by_words(db, &shelves, &terms)?);
@@ -195,12 +240,19 @@ impl Memory {
         Ok(made.into_iter().next().map(|vector| (card.identity(), vector)))
     }
 
-    /// The source and the text of a record that is in sight, and whether it is a third party's.
-    pub async fn read(&self, viewer: Viewer, id: i64) -> Result<Option<(String, String, bool)>> {
-        self.catch_up().await?;
+    /// The label of a record that is in sight, at least `bytes` of its text from `offset`, and whether that is a
+    /// third party's.
+    pub async fn read(
+        self: &Arc<Self>,
+        viewer: Viewer,
+        id: i64,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<Option<(Label, Part, bool)>> {
+        self.catch_up(&viewer.owner).await?;
         let read = self.library().await?.run(move |db| {
-            let Some(record) = records::read(db, &records::shelves(db, &viewer)?, id)? else { return Ok(None) };
-            Ok(Some((record.label.source.clone(), record.text(db)?, record.is_untrusted_by(&viewer))))
+            let Some(record) = Shelves::in_sight(db, &viewer)?.record(db, id)? else { return Ok(None) };
+            Ok(Some((record.label.clone(), record.part(db, offset, bytes)?, record.is_untrusted_by(&viewer))))
         });
         read.await
     }

@@ -1,14 +1,16 @@
 //! Notes, todos and checklists. Every query names the owner.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Viewer, checklist};
+use super::{StoredScope, Viewer, checklist, sight};
 use crate::{
-    bus::memory::{NewNote, Note, NoteChange, Reach},
+    bus::memory::{Note, NoteChange, Reach},
     failure::{Kind, Result},
-    store::{Millis, Word},
+    orchestrator::slice,
+    store::{Millis, Store},
     text,
 };
 
@@ -18,49 +20,147 @@ const MAX_ITEMS: u32 = 1000;
 const MAX_PER_PERSON: u32 = 20_000;
 
 /// Who writes. Only a person can clear a mark, or change what is shared.
+#[derive(Clone)]
 pub enum Author {
     Person(String),
-    /// Doing an effect again adds nothing.
-    Model {
-        viewer: Viewer,
-        effect: String,
-        is_untrusted: bool,
-    },
+    Model(Turn),
+}
+
+/// One call of a model.
+#[derive(Clone)]
+pub struct Turn {
+    pub viewer: Viewer,
+    pub event: String,
+    /// Doing an effect again changes nothing.
+    pub effect: String,
+    pub is_untrusted: bool,
+    /// Set where a protocol stands before memory. The turn may then change only these notes, which a search has shown
+    /// it, and those of its own conversation.
+    pub only: Option<BTreeSet<i64>>,
 }
 
 impl Author {
     fn owner(&self) -> &str {
         match self {
-            Self::Person(owner) | Self::Model { viewer: Viewer { owner, .. }, .. } => owner,
+            Self::Person(owner) | Self::Model(Turn { viewer: Viewer { owner, .. }, .. }) => owner,
         }
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Self::Model(turn) = self { Some(turn) } else { None }
+    }
+}
+
+impl Turn {
+    fn may_read(&self, id: i64, scope: &StoredScope) -> bool {
+        self.viewer.sees(scope)
+            && self.only.as_ref().is_none_or(|shown| shown.contains(&id) || scope.session().is_some())
+    }
+}
+
+/// A text to add as notes.
+pub struct Addition {
+    pub text: String,
+    /// It is added to this note, whose scope it takes.
+    pub under: Option<i64>,
+    pub scope: StoredScope,
+}
+
+/// One note or item, without those under it.
+#[derive(Clone)]
+pub struct Row {
+    pub id: i64,
+    pub parent: Option<i64>,
+    pub text: String,
+    pub done: Option<bool>,
+    /// The event whose turn wrote the text.
+    pub written_in: Option<String>,
+}
+
+impl Row {
+    /// Reads the first five columns, which are the fields in their order.
+    pub fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+        let (id, parent, text, done, written_in) = row.try_into()?;
+        Ok(Self { id, parent, text, done, written_in })
+    }
+}
+
+/// What one change is about to lose: a note or an item, and perhaps all that is under it.
+pub struct Subtree {
+    pub owner: String,
+    /// The checklist that it is in, or itself.
+    pub root: i64,
+    pub scope: StoredScope,
+    pub untrusted: bool,
+    /// In the order of their ids, so the top one is first. There is at least one.
+    pub rows: Vec<Row>,
+}
+
+impl Subtree {
+    pub fn id(&self) -> i64 {
+        self.rows[0].id
+    }
+
+    pub fn ids(&self) -> Vec<i64> {
+        self.rows.iter().map(|row| row.id).collect()
     }
 }
 
 struct Place {
     root: i64,
     depth: u32,
-    reach: Reach,
+    scope: StoredScope,
     untrusted: bool,
 }
 
-/// One that is out of the author's sight is as absent as one that never was.
+/// One that the author may not read is as absent as one that never was.
 fn locate(db: &Connection, author: &Author, id: i64, only_ticks: bool) -> Result<Place> {
     let mut query = db.prepare_cached(
         "SELECT top.id, own.depth, top.reach, top.untrusted FROM notes AS own
          JOIN notes AS top ON top.id = ifnull(own.root, own.id) WHERE own.id = ? AND own.owner = ?",
     )?;
     let found = query.query_row((id, author.owner()), |row| row.try_into()).optional()?;
-    let found = found.map(|(root, depth, Word(reach), untrusted)| Place { root, depth, reach, untrusted });
+    let found = found.map(|(root, depth, scope, untrusted)| Place { root, depth, scope, untrusted });
     let absent = || Kind::NotFound.because(format_args!("you have no note #{id}"));
-    let Author::Model { viewer, is_untrusted, .. } = author else { return found.ok_or_else(absent) };
-    let place = found.filter(|place| viewer.sees(&place.reach)).ok_or_else(absent)?;
+    let Some(turn) = author.turn() else { return found.ok_or_else(absent) };
+    let place = found.filter(|place| turn.may_read(id, &place.scope)).ok_or_else(|| match turn.only {
+        Some(_) => Kind::NotFound.because(format_args!(
+            "you have no note #{id} here: a protocol guards their memory, so you can change only a note of this \
+             conversation, or one that a search of this turn has shown"
+        )),
+        None => absent(),
+    })?;
     let why = match place {
-        Place { reach: Reach::Shared, .. } => "it is shared",
-        Place { untrusted: false, .. } if *is_untrusted && !only_ticks => "this conversation is untrusted",
-        Place { untrusted: true, .. } if !is_untrusted => "it holds a third party's text",
+        Place { scope: StoredScope::Shared, .. } => "it is shared",
+        Place { untrusted: false, .. } if turn.is_untrusted && !only_ticks => "this conversation is untrusted",
+        Place { untrusted: true, .. } if !turn.is_untrusted => "it holds a third party's text",
         _ => return Ok(place),
     };
     Err(Kind::Forbidden.because(format_args!("only the person can change #{id}, with `sim-one memory`, as {why}")))
+}
+
+fn select(db: &Connection, author: &Author, id: i64, query: &str) -> Result<Subtree> {
+    let Place { root, scope, untrusted, .. } = locate(db, author, id, false)?;
+    let rows = db.prepare_cached(query)?.query_map([id], Row::read)?.collect::<Result<_, _>>()?;
+    Ok(Subtree { owner: author.owner().into(), root, scope, untrusted, rows })
+}
+
+/// A note that the author may overwrite, without its items.
+pub fn single(db: &Connection, author: &Author, id: i64) -> Result<Subtree> {
+    select(db, author, id, "SELECT id, parent, text, done, written_in FROM notes WHERE id = ?")
+}
+
+/// A note that the author may delete, with all that is under it.
+pub fn subtree(db: &Connection, author: &Author, id: i64) -> Result<Subtree> {
+    let query =
+        "WITH RECURSIVE below (id) AS (SELECT ? UNION ALL SELECT notes.id FROM notes JOIN below ON parent = below.id)
+        SELECT id, parent, text, done, written_in FROM notes WHERE id IN below ORDER BY id";
+    select(db, author, id, query)
+}
+
+/// A note's new text, as it is stored.
+pub fn cleaned(text: &str) -> Result<String> {
+    Ok(checked(text)?.trim().replace("\r\n", "\n"))
 }
 
 fn checked(text: &str) -> Result<&str> {
@@ -72,19 +172,17 @@ fn checked(text: &str) -> Result<&str> {
 }
 
 /// Gives those that it made, or the one that it added to.
-pub fn add(db: &Connection, author: &Author, NewNote { text, under, scope }: &NewNote) -> Result<Vec<Note>> {
-    let (owner, lines) = (author.owner(), checklist::read(checked(text)?));
-    let (effect, untrusted) = match author {
-        Author::Model { effect, is_untrusted, .. } => (Some(effect), *is_untrusted),
-        Author::Person(_) => (None, false),
-    };
+pub fn add(db: &Connection, author: &Author, Addition { text, under, scope }: &Addition) -> Result<Vec<Note>> {
+    let owner = author.owner();
+    let lines = checklist::read(checked(text)?);
+    let effect = author.turn().map(|turn| &turn.effect);
+    let untrusted = author.turn().is_some_and(|turn| turn.is_untrusted);
     let mut made = db.prepare_cached("SELECT DISTINCT ifnull(root, id) FROM notes WHERE effect = ? ORDER BY 1")?;
     let mut roots: Vec<i64> = made.query_map([effect], |row| row.get(0))?.collect::<Result<_, _>>()?;
     if roots.is_empty() {
         let above = under.map(|id| locate(db, author, id, false).map(|place| (id, place))).transpose()?;
-        let reach = above.as_ref().map_or(scope, |(_, place)| &place.reach);
-        let session = if let Reach::Conversation(session) = reach { Some(session) } else { None };
-        let mut insert = db.prepare_cached("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        let scope = above.as_ref().map_or(scope, |(_, place)| &place.scope);
+        let mut insert = db.prepare_cached("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
         // The id, root and depth of each line.
         let mut placed: Vec<(i64, i64, u32)> = Vec::new();
         for line in lines {
@@ -97,8 +195,8 @@ pub fn add(db: &Connection, author: &Author, NewNote { text, under, scope }: &Ne
             let ((parent, root), text) = (parent.map(|(id, root, _)| (id, root)).unzip(), checked(&line.text)?);
             let id = insert.insert((
                 owner,
-                reach.to_string(),
-                session,
+                scope,
+                scope.session(),
                 root,
                 parent,
                 depth,
@@ -107,6 +205,7 @@ pub fn add(db: &Connection, author: &Author, NewNote { text, under, scope }: &Ne
                 untrusted,
                 effect,
                 Millis::now(),
+                author.turn().map(|turn| &turn.event),
             ))?;
             placed.push((id, root.unwrap_or(id), depth));
         }
@@ -124,6 +223,7 @@ pub fn add(db: &Connection, author: &Author, NewNote { text, under, scope }: &Ne
     roots.into_iter().map(whole).collect()
 }
 
+/// The caller has cleaned any new text, and has dealt with the text that it replaces.
 pub fn change(
     db: &Connection,
     author: &Author,
@@ -137,46 +237,92 @@ pub fn change(
     if done.is_some() && !is_a_todo()? {
         return Err(Kind::Invalid.because(format_args!("#{id} is no todo")));
     }
-    let text = text.as_deref().map(checked).transpose()?.map(|text| text.trim().replace("\r\n", "\n"));
-    let update = "UPDATE notes SET text = ifnull(?, text), done = ifnull(?, done), updated_at = ? WHERE id = ?";
-    db.execute(update, (text, done, Millis::now(), id))?;
+    if let Some(text) = text {
+        set_text(db, id, text, author.turn().map(|turn| &*turn.event))?;
+    }
+    db.execute("UPDATE notes SET done = ifnull(?, done), updated_at = ? WHERE id = ?", (done, Millis::now(), id))?;
     if let (Some(untrusted), Author::Person(_)) = (untrusted, author) {
-        db.execute("UPDATE notes SET untrusted = ?1 WHERE id = ?2 OR root = ?2", (untrusted, root))?;
+        mark(db, root, *untrusted)?;
     }
     whole(db, root)
 }
 
-/// With all that is under it.
-pub fn delete(db: &Connection, author: &Author, id: i64) -> Result<()> {
-    locate(db, author, id, false)?;
-    Ok(db.execute("DELETE FROM notes WHERE id = ?", [id]).map(drop)?)
+pub fn set_text(db: &Connection, id: i64, text: &str, written_in: Option<&str>) -> Result<()> {
+    let update = "UPDATE notes SET text = ?, written_in = ?, updated_at = ? WHERE id = ?";
+    Ok(db.execute(update, (text, written_in, Millis::now(), id)).map(drop)?)
+}
+
+/// Sets or clears the untrusted mark of a note and its items.
+pub fn mark(db: &Connection, root: i64, untrusted: bool) -> Result<()> {
+    Ok(db.execute("UPDATE notes SET untrusted = ?1 WHERE id = ?2 OR root = ?2", (untrusted, root)).map(drop)?)
+}
+
+/// Deletes all of a person's notes, and their bin.
+pub async fn delete_all(store: &Store, owner: &str) -> Result<()> {
+    for delete_one in [
+        "DELETE FROM notes WHERE id = (SELECT id FROM notes WHERE owner = ? AND root IS NULL)",
+        "DELETE FROM bin WHERE id = (SELECT id FROM bin WHERE owner = ?)",
+    ] {
+        let owner = owner.to_owned();
+        slice::repeat(store, (), move |db, ()| Ok(db.prepare_cached(delete_one)?.execute([&owner])? > 0)).await?;
+    }
+    Ok(())
 }
 
 /// With its items. The caller has checked whose it is.
 pub fn whole(db: &Connection, root: i64) -> Result<Note> {
+    let mut top = db.prepare_cached("SELECT owner, reach, untrusted FROM notes WHERE id = ?")?;
+    let (owner, scope, untrusted): (String, StoredScope, _) = top.query_row([root], |row| row.try_into())?;
     let mut query = db.prepare_cached(
-        "SELECT id, parent, text, done, reach, untrusted, updated_at FROM notes WHERE id = ?1 OR root = ?1 ORDER BY id DESC",
+        "SELECT id, parent, text, done, written_in, updated_at FROM notes WHERE id = ?1 OR root = ?1 ORDER BY id",
     )?;
+    let rows = query.query_map([root], |row| Ok((Row::read(row)?, row.get::<_, Millis>(5)?.0)))?;
+    nest(rows.collect::<Result<_, _>>()?, &scope.shown_to(db, &owner)?, untrusted)
+}
+
+/// Makes one note of rows that are in the order of their ids, each with the time of its last change.
+pub fn nest(rows: Vec<(Row, Timestamp)>, scope: &Reach, untrusted: bool) -> Result<Note> {
+    let above_all = rows.first().and_then(|(top, _)| top.parent);
     // An item is newer than the one that it is under, so it has been read by the time that one is.
     let mut below: HashMap<Option<i64>, Vec<Note>> = HashMap::new();
-    for row in query.query_map([root], |row| row.try_into())? {
-        let (id, parent, text, done, Word(scope), untrusted, Millis(updated_at)) = row?;
+    for (Row { id, parent, text, done, .. }, updated_at) in rows.into_iter().rev() {
         let items = below.remove(&Some(id)).into_iter().flatten().rev().collect();
-        below.entry(parent).or_default().push(Note { id, text, done, scope, untrusted, updated_at, items });
+        let note = Note { id, text, done, scope: scope.clone(), untrusted, updated_at, items };
+        below.entry(parent).or_default().push(note);
     }
-    below.remove(&None).and_then(|mut top| top.pop()).ok_or_else(|| Kind::NotFound.because("the note is gone"))
+    below.remove(&above_all).and_then(|mut top| top.pop()).ok_or_else(|| Kind::NotFound.because("the note is gone"))
 }
 
 /// Of every scope, the oldest first.
-pub fn list(db: &Connection, owner: &str) -> Result<Vec<Note>> {
-    let mut roots = db.prepare_cached("SELECT id FROM notes WHERE owner = ? AND root IS NULL ORDER BY id")?;
-    roots.query_map([owner], |row| row.get(0))?.map(|root| whole(db, root?)).collect()
+pub async fn list(store: &Store, owner: &str) -> Result<Vec<Note>> {
+    let owner = owner.to_owned();
+    let listed = slice::repeat(store, Vec::new(), move |db, notes: &mut Vec<Note>| {
+        let mut next =
+            db.prepare_cached("SELECT id FROM notes WHERE owner = ? AND root IS NULL AND id > ? ORDER BY id")?;
+        let after = notes.last().map_or(0, |last| last.id);
+        let Some(root) = next.query_row((&owner, after), |row| row.get(0)).optional()? else { return Ok(false) };
+        notes.push(whole(db, root)?);
+        Ok(true)
+    });
+    listed.await
+}
+
+/// The ids in a text that shows notes, where each is written as `(#ID)`.
+pub fn ids_in(shown: &str) -> impl Iterator<Item = i64> {
+    shown.split("(#").skip(1).filter_map(|rest| rest.split_once(')')?.0.parse().ok())
+}
+
+/// How many notes and checklists a person has in these scopes.
+pub fn count_in(db: &Connection, owner: &str, scopes: &[StoredScope]) -> Result<u32> {
+    let query =
+        "SELECT count(*) FROM notes WHERE owner = ? AND reach IN (SELECT value FROM json_each(?)) AND root IS NULL";
+    Ok(db.query_row(query, (owner, sight::list_parameter(scopes)), |row| row.get(0))?)
 }
 
 /// The newest trusted notes and open todos in sight that fit, and whether there are more. Each is cut to a third.
 pub fn newest(db: &Connection, viewer: &Viewer, max_bytes: usize) -> Result<(String, bool)> {
     let mut roots = db.prepare_cached(
-        "SELECT id FROM notes WHERE owner = ? AND reach IN ('person', 'shared', ?, ?) AND root IS NULL
+        "SELECT id FROM notes WHERE owner = ? AND reach IN (SELECT value FROM json_each(?)) AND root IS NULL
            AND NOT untrusted AND done IS NOT 1 ORDER BY id DESC LIMIT 1000",
     )?;
     let (mut shown, mut has_more) = (String::new(), false);

@@ -10,15 +10,18 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{
     chunks::PAGE_BREAK,
     ranking::Scores,
-    records::{self, Record, Shelf},
+    records::{Record, Shelves},
 };
 use crate::failure::Result;
+
+const MAX_OUTDATED: usize = 3;
 
 pub struct Budget {
     pub bytes: usize,
     /// The budget is filled again, with the next best chunks, until there are so many passages.
     pub passages: Option<usize>,
     pub takes_untrusted: bool,
+    pub takes_outdated: bool,
 }
 
 pub struct Passage {
@@ -36,9 +39,11 @@ pub struct Packed {
     pub passages: Vec<Passage>,
     /// An untrusted record would have been among them.
     pub has_left_out: bool,
+    /// The best few outdated records that would have been among them.
+    pub outdated: Vec<Arc<Record>>,
 }
 
-pub fn pack(db: &Connection, shelves: &[Shelf], scores: Scores, budget: &Budget) -> Result<Packed> {
+pub fn pack(db: &Connection, shelves: &Shelves, scores: Scores, budget: &Budget) -> Result<Packed> {
     let mut read = db.prepare_cached("SELECT record, start, place, text FROM chunks WHERE id = ?")?;
     let (mut packed, mut known) = (Packed::default(), BTreeMap::new());
     let (mut chosen, mut bytes) = (BTreeMap::new(), 0);
@@ -47,12 +52,19 @@ pub fn pack(db: &Connection, shelves: &[Shelf], scores: Scores, budget: &Budget)
         let Some((record, start, place, text)) = chunk else { continue };
         let record = match known.entry(record) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(records::read(db, shelves, record)?.map(Arc::new)),
+            Entry::Vacant(unknown) => unknown.insert(shelves.record(db, record)?.map(Arc::new)),
         };
-        let Some(record) = record.as_ref().filter(|record| budget.takes_untrusted || !record.label.untrusted) else {
+        let Some(record) = record else { continue };
+        if record.label.untrusted && !budget.takes_untrusted {
             packed.has_left_out = true;
             continue;
-        };
+        }
+        if record.label.outdated && !budget.takes_outdated {
+            if packed.outdated.len() < MAX_OUTDATED && packed.outdated.iter().all(|known| known.id != record.id) {
+                packed.outdated.push(record.clone());
+            }
+            continue;
+        }
         if bytes + text.len() > budget.bytes {
             packed.passages.extend(join(std::mem::take(&mut chosen)));
             if budget.passages.is_none_or(|wanted| packed.passages.len() >= wanted) {

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use rusqlite::Connection;
 
-use super::{records::Shelf, terms};
+use super::{records::Shelves, terms};
 use crate::failure::Result;
 
 pub const REACH: usize = 8;
@@ -23,25 +23,28 @@ const FIRST_BATCH: usize = 96;
 #[derive(Default)]
 pub struct Scores(pub Vec<(i64, f32)>);
 
-impl Scores {
-    pub fn by_words(db: &Connection, shelves: &[Shelf], terms: &[String]) -> Result<Self> {
-        let mut query = db.prepare_cached("SELECT rowid FROM words(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid")?;
-        let (all, mut lists) = (shelves.iter().map(|shelf| shelf.chunks).sum::<i64>() as f32, Vec::new());
-        for term in terms {
-            let mut having: Vec<i64> = Vec::new();
-            for (first, last) in shelves.iter().map(|shelf| shelf.range().into_inner()) {
-                let mut rows = query.query((terms::expression(term), first, last))?;
-                while let Some(row) = rows.next()? {
-                    having.push(row.get(0)?);
-                }
-            }
-            lists.push(having);
+/// The ids of the chunks on these shelves that have a term, in their order.
+pub fn chunks_with(db: &Connection, shelves: &Shelves, term: &str) -> Result<Vec<i64>> {
+    let mut query = db.prepare_cached("SELECT rowid FROM words(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid")?;
+    let mut having = Vec::new();
+    for range in &shelves.ranges {
+        let mut rows = query.query((terms::expression(term), range.start(), range.end()))?;
+        while let Some(row) = rows.next()? {
+            having.push(row.get(0)?);
         }
+    }
+    Ok(having)
+}
+
+impl Scores {
+    pub fn by_words(db: &Connection, shelves: &Shelves, terms: &[String]) -> Result<Self> {
+        let all = shelves.chunks as f32;
+        let mut lists = terms.iter().map(|term| chunks_with(db, shelves, term)).collect::<Result<Vec<_>>>()?;
         // Each sum costs as much as all before it, so the long lists come last.
         lists.sort_by_key(Vec::len);
         Ok(lists.iter().fold(Self::default(), |sum, having| {
             let count = having.len() as f32;
-            sum.plus(&Self::around(having), (1.0 + (all - count + 0.5) / (count + 0.5)).ln())
+            sum.plus(&Self::around(having), (1.0 + ((all - count).max(0.0) + 0.5) / (count + 0.5)).ln())
         }))
     }
 

@@ -1,43 +1,34 @@
-//! Texts in the library: putting one on its shelf, reading it, and erasing it.
+//! Texts in the library: the shelves that they are on, reading one, and removing it.
 
 use std::{ops::RangeInclusive, path::Path};
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
 
-use super::{
-    Viewer,
-    chunks::{self, PAGE_BREAK},
-    ranking, terms,
-};
+use super::{StoredScope, Viewer, terms};
 use crate::{
-    bus::{
-        extract::Format,
-        memory::{Origin, Reach},
-    },
+    bus::{extract::Format, memory::Origin},
     failure::Result,
     store::{Millis, Word},
 };
 
-const SHELF_BITS: u32 = 36;
+/// A chunk's id is its shelf's id, followed by so many bits.
+pub const SHELF_BITS: u32 = 36;
 
-#[derive(Clone, Copy)]
-pub struct Shelf {
-    pub id: i64,
+/// Where a search looks.
+#[derive(Default)]
+pub struct Shelves {
+    /// Of chunks' ids, in their order.
+    pub ranges: Vec<RangeInclusive<i64>>,
+    /// How many chunks the records there have.
     pub chunks: i64,
-}
-
-impl Shelf {
-    pub fn range(self) -> RangeInclusive<i64> {
-        self.id << SHELF_BITS..=((self.id + 1) << SHELF_BITS) - 1
-    }
 }
 
 /// All that is known of a text.
 #[derive(Clone)]
 pub struct Label {
     pub owner: String,
-    pub reach: Reach,
+    pub reach: StoredScope,
     pub origin: Origin,
     pub key: String,
     pub source: String,
@@ -46,6 +37,8 @@ pub struct Label {
     pub digest: String,
     pub warning: Option<String>,
     pub untrusted: bool,
+    /// It states what a note said before it was corrected or deleted.
+    pub outdated: bool,
     pub at: Timestamp,
 }
 
@@ -59,12 +52,21 @@ pub struct Record {
     pub embedded: u32,
 }
 
+/// A part of a record's text.
+pub struct Part {
+    pub text: String,
+    /// Where it starts in the whole.
+    pub offset: usize,
+    /// The length of the whole.
+    pub total: usize,
+}
+
 /// A query for records, to be read by [`Record::from_row`].
 macro_rules! select_records {
     ($rest:literal) => {
         concat!(
-            "SELECT records.id, owner, reach, origin, key, source, format, digest, warning, untrusted, at, first,
-                    records.chunks, embedded FROM records CROSS JOIN shelves ON shelves.id = shelf ",
+            "SELECT records.id, owner, reach, origin, key, source, format, digest, warning, untrusted, outdated, at,
+                    first, records.chunks, embedded FROM records CROSS JOIN shelves ON shelves.id = shelf ",
             $rest
         )
     };
@@ -73,14 +75,22 @@ pub(super) use select_records;
 
 impl Record {
     pub fn from_row(row: &Row) -> rusqlite::Result<Self> {
-        let (id, owner, Word(reach), Word(origin), key, source, Word(format), digest, warning, untrusted, Millis(at)) =
-            row.try_into()?;
-        let label = Label { owner, reach, origin, key, source, format, digest, warning, untrusted, at };
-        Ok(Self { id, label, first: row.get(11)?, chunks: row.get(12)?, embedded: row.get(13)? })
-    }
-
-    fn range(&self) -> [i64; 2] {
-        [self.first, self.first + i64::from(self.chunks) - 1]
+        let (
+            id,
+            owner,
+            reach,
+            Word(origin),
+            key,
+            source,
+            Word(format),
+            digest,
+            warning,
+            untrusted,
+            outdated,
+            Millis(at),
+        ) = row.try_into()?;
+        let label = Label { owner, reach, origin, key, source, format, digest, warning, untrusted, outdated, at };
+        Ok(Self { id, label, first: row.get(12)?, chunks: row.get(13)?, embedded: row.get(14)? })
     }
 
     /// What someone else has shared is a third party's text too.
@@ -88,117 +98,130 @@ impl Record {
         self.label.untrusted || self.label.owner != viewer.owner
     }
 
-    pub fn text(&self, db: &Connection) -> Result<String> {
+    /// At least `bytes` of its text from `offset` on, or all that there is. The record must still be stored.
+    pub fn part(&self, db: &Connection, offset: usize, bytes: usize) -> Result<Part> {
+        if self.chunks == 0 {
+            return Ok(Part { text: String::new(), offset: 0, total: 0 });
+        }
+        let mut bounds = db.prepare_cached("SELECT start, start + octet_length(text) FROM chunks WHERE id = ?")?;
+        let mut bounds = |id: i64| bounds.query_row([id], |row| <(u32, u32)>::try_from(row));
+        let last = self.first + i64::from(self.chunks) - 1;
+        // A binary search for the chunk that has the offset.
+        let mut among = self.first..last;
+        while !among.is_empty() {
+            let middle = among.start.midpoint(among.end);
+            among = if bounds(middle)?.1 as usize > offset { among.start..middle } else { middle + 1..among.end };
+        }
+        let start = bounds(among.start)?.0 as usize;
+        let mut text = String::new();
         let mut chunks = db.prepare_cached("SELECT text FROM chunks WHERE id BETWEEN ? AND ? ORDER BY id")?;
-        Ok(chunks.query_map(self.range(), |row| row.get::<_, String>(0))?.collect::<Result<_, _>>()?)
+        for chunk in chunks.query_map([among.start, last], |row| row.get::<_, String>(0))? {
+            text += &chunk?;
+            if start + text.len() >= offset.saturating_add(bytes) {
+                break;
+            }
+        }
+        let skipped = text.floor_char_boundary(offset - start);
+        Ok(Part { text: text.split_off(skipped), offset: start + skipped, total: bounds(last)?.1 as usize })
     }
 
-    /// With its words and its vectors.
-    fn erase(&self, db: &Connection) -> Result<()> {
-        let mut chunks = db.prepare_cached("SELECT id, text FROM chunks WHERE id BETWEEN ? AND ? ORDER BY id")?;
-        let mut unindex = db.prepare_cached("INSERT INTO words (words, rowid, terms) VALUES ('delete', ?, ?)")?;
-        for chunk in chunks.query_map(self.range(), |row| row.try_into())? {
-            let (id, text): (i64, String) = chunk?;
-            unindex.execute((id, self.label.terms(id == self.first, &text)))?;
-        }
-        for delete in [
-            "DELETE FROM chunks WHERE id BETWEEN ? AND ?",
-            "DELETE FROM vectors WHERE chunk BETWEEN ? AND ?",
-            "DELETE FROM sketches WHERE first BETWEEN ? AND ?",
-        ] {
-            db.prepare_cached(delete)?.execute(self.range())?;
-        }
-        let shelf = self.first >> SHELF_BITS;
-        db.prepare_cached("DELETE FROM records WHERE id = ?")?.execute([self.id])?;
-        db.prepare_cached("UPDATE shelves SET chunks = chunks - ? WHERE id = ?")?.execute((self.chunks, shelf))?;
-        let unused = "DELETE FROM shelves WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE shelf = ?1)";
-        Ok(db.prepare_cached(unused)?.execute([shelf]).map(drop)?)
+    /// Lists its chunks as belonging to no record.
+    pub fn add_span(&self, db: &Connection, is_erased: bool) -> Result<()> {
+        let row = (self.first, self.chunks, &self.label.owner, self.label.name_terms(), is_erased);
+        Ok(db.prepare_cached("INSERT INTO spans VALUES (?, ?, ?, ?, ?)")?.execute(row).map(drop)?)
     }
 }
 
 impl Label {
+    pub fn new(owner: &str, reach: StoredScope, origin: Origin, key: String) -> Self {
+        Self {
+            owner: owner.into(),
+            reach,
+            origin,
+            source: key.clone(),
+            key,
+            format: Format::Text,
+            digest: String::new(),
+            warning: None,
+            untrusted: false,
+            outdated: false,
+            at: Timestamp::now().round(jiff::Unit::Millisecond).unwrap_or_default(),
+        }
+    }
+
+    /// The id of the note or the checklist, if it is one.
+    pub fn note(&self) -> Option<i64> {
+        self.key.parse().ok().filter(|_| self.origin == Origin::Note)
+    }
+
     /// A document's start is also found by its file's name.
-    fn terms(&self, is_first: bool, chunk: &str) -> String {
-        let name = Path::new(&self.key).file_stem().filter(|_| is_first && self.origin == Origin::Document);
-        terms::of(chunk) + &name.map(|name| terms::of(&name.to_string_lossy())).unwrap_or_default()
+    pub fn name_terms(&self) -> String {
+        let name = Path::new(&self.key).file_stem().filter(|_| self.origin == Origin::Document);
+        name.map(|name| terms::of(&name.to_string_lossy())).unwrap_or_default()
     }
 
     pub fn stored(&self, db: &Connection) -> Result<Option<Record>> {
         let mut query =
             db.prepare_cached(select_records!("WHERE origin = ? AND key = ? AND reach = ? AND owner = ?"))?;
-        let identity = (self.origin.name(), &self.key, self.reach.to_string(), &self.owner);
+        let identity = (self.origin.name(), &self.key, &self.reach, &self.owner);
         Ok(query.query_row(identity, Record::from_row).optional()?)
     }
 }
 
-/// The only place that decides what a search may read.
-pub fn shelves(db: &Connection, viewer: &Viewer) -> Result<Vec<Shelf>> {
-    let mut query = db.prepare_cached(
-        "SELECT id, chunks FROM shelves WHERE reach = 'shared' OR (owner = ? AND reach IN ('person', ?, ?)) ORDER BY id",
-    )?;
-    let shelves = query.query_map(viewer.parameters(), |row| Ok(Shelf { id: row.get(0)?, chunks: row.get(1)? }))?;
-    Ok(shelves.collect::<Result<_, _>>()?)
-}
-
-/// None unless it is on one of these shelves.
-pub fn read(db: &Connection, shelves: &[Shelf], id: i64) -> Result<Option<Record>> {
-    let record = db.prepare_cached(select_records!("WHERE records.id = ?"))?.query_row([id], Record::from_row);
-    Ok(record.optional()?.filter(|record| shelves.iter().any(|shelf| shelf.range().contains(&record.first))))
-}
-
-/// Taking one chunk's words out of the index in place costs as much as rewriting a hundred chunks' words.
-pub fn erase(db: &Connection, records: &[Record]) -> Result<()> {
-    let chunks: i64 = records.iter().map(|record| i64::from(record.chunks)).sum();
-    let all = || db.query_row("SELECT sum(chunks) FROM shelves", [], |row| row.get::<_, i64>(0));
-    let rewrites = chunks > 50 && chunks * 100 > all()?;
-    if rewrites {
-        db.execute_batch("INSERT INTO words (words, rank) VALUES ('secure-delete', 0)")?;
+impl Shelves {
+    /// The only place that decides what a search may read.
+    pub fn in_sight(db: &Connection, viewer: &Viewer) -> Result<Self> {
+        let query = "SELECT id, chunks FROM shelves WHERE reach = 'shared'
+            UNION SELECT id, chunks FROM shelves WHERE +owner = ? AND reach IN (SELECT value FROM json_each(?))
+            ORDER BY id";
+        Self::select(db, query, viewer.parameters())
     }
-    records.iter().try_for_each(|record| record.erase(db))?;
-    if rewrites {
-        db.execute_batch("INSERT INTO words (words) VALUES ('optimize'); INSERT INTO words (words, rank) VALUES ('secure-delete', 1)")?;
-    }
-    Ok(())
-}
 
-/// Gives the record, and whether an earlier text was erased for it.
-pub fn put(db: &Connection, label: Label, text: &str) -> Result<(Record, bool)> {
-    let earlier = label.stored(db)?;
-    match &earlier {
-        Some(same) if same.label.digest == label.digest => {
-            db.prepare_cached("UPDATE records SET untrusted = ? WHERE id = ?")?.execute((label.untrusted, same.id))?;
-            return Ok((same.clone(), false));
+    /// One person's own, of one scope or of all.
+    pub fn of_owner(db: &Connection, owner: &str, only: Option<&StoredScope>) -> Result<Self> {
+        Self::select(
+            db,
+            "SELECT id, chunks FROM shelves WHERE owner = ? AND ifnull(reach = ?, 1) ORDER BY id",
+            (owner, only),
+        )
+    }
+
+    /// Long spans are left out, so that a text that is being written or wiped does not slow a search.
+    fn select(db: &Connection, query: &str, values: impl Params) -> Result<Self> {
+        let mut spans = db.prepare_cached(
+            "SELECT first, chunks FROM spans INDEXED BY long_spans WHERE chunks > 64 AND first BETWEEN ? AND ? ORDER BY first",
+        )?;
+        let mut shelves = Self::default();
+        for shelf in db.prepare_cached(query)?.query_map(values, |row| <(i64, i64)>::try_from(row))? {
+            let (id, chunks) = shelf?;
+            let mut start = id << SHELF_BITS;
+            let end = ((id + 1) << SHELF_BITS) - 1;
+            for span in spans.query_map([start, end], |row| <(i64, i64)>::try_from(row))? {
+                let (first, count) = span?;
+                shelves.ranges.push(start..=first - 1);
+                start = first + count;
+            }
+            shelves.ranges.push(start..=end);
+            shelves.chunks += chunks;
         }
-        other => erase(db, other.as_slice())?,
+        Ok(shelves)
     }
-    let chunks: Vec<_> = chunks::of(text).collect();
-    // The ids that are left out keep one record's words from counting for the next.
-    let (count, ids) = (chunks.len() as u32, (chunks.len() + ranking::REACH) as i64);
-    let mut claim = db.prepare_cached(
-        "INSERT INTO shelves (reach, owner, chunks, used) VALUES (?1, ?2, ?3, ?4 + ?5) RETURNING id, used - ?4",
-    )?;
-    let mut extend = db.prepare_cached(
-        "UPDATE shelves SET chunks = chunks + ?3, used = used + ?4 WHERE reach = ?1 AND owner = ?2 RETURNING id, used - ?4",
-    )?;
-    let (reach, owner) = (label.reach.to_string(), &label.owner);
-    let (shelf, used): (i64, i64) =
-        match extend.query_row((&reach, owner, count, ids), |row| row.try_into()).optional()? {
-            Some(extended) => extended,
-            None => claim.query_row((&reach, owner, count, ids, ranking::REACH as i64), |row| row.try_into())?,
-        };
-    let (first, Label { origin, key, source, format, digest, warning, untrusted, at, .. }) =
-        ((shelf << SHELF_BITS) + used, &label);
-    let row = (shelf, origin.name(), key, source, format.name(), digest, warning, untrusted, Millis(*at), first, count);
-    let id = db.prepare_cached("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)")?.insert(row)?;
 
-    let mut store = db.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)")?;
-    let mut index = db.prepare_cached("INSERT INTO words (rowid, terms) VALUES (?, ?)")?;
-    let (mut place, unit) = (1, if *format == Format::Pdf { PAGE_BREAK } else { '\n' });
-    for (number, chunk) in (first..).zip(chunks) {
-        let (start, chunk) = (chunk.start as i64, &text[chunk]);
-        store.execute((number, id, start, place, chunk))?;
-        index.execute((number, label.terms(number == first, chunk)))?;
-        place += chunk.matches(unit).count() as i64;
+    /// None unless the record is on one of these shelves.
+    pub fn record(&self, db: &Connection, id: i64) -> Result<Option<Record>> {
+        Ok(by_id(db, id)?.filter(|record| self.ranges.iter().any(|range| range.contains(&record.first))))
     }
-    Ok((Record { id, label, first, chunks: count, embedded: 0 }, earlier.is_some()))
+}
+
+/// The caller has checked whose it is.
+pub fn by_id(db: &Connection, id: i64) -> Result<Option<Record>> {
+    Ok(db.prepare_cached(select_records!("WHERE records.id = ?"))?.query_row([id], Record::from_row).optional()?)
+}
+
+/// From here on nothing finds the record. Its text stays in the files until it is wiped.
+pub fn remove(db: &Connection, record: &Record) -> Result<()> {
+    db.prepare_cached("DELETE FROM records WHERE id = ?")?.execute([record.id])?;
+    let mut shrink = db.prepare_cached("UPDATE shelves SET chunks = chunks - ? WHERE id = ?")?;
+    shrink.execute((record.chunks, record.first >> SHELF_BITS))?;
+    record.add_span(db, true)
 }

@@ -1,25 +1,29 @@
 //! What a person can ask of their memory, in one place.
 
-use std::{io, sync::Arc};
-
-use serde_json::{Value, json};
+use std::{collections::HashSet, io, sync::Arc};
 
 use super::{
-    Budget, DEFAULT_TOKENS, Viewer, documents,
-    notes::{self, Author},
+    Budget, DEFAULT_TOKENS, StoredScope, Viewer, bin,
+    documents::{self, Filter},
+    notes::{self, Addition, Author},
 };
 use crate::{
     bus::{
-        channel::{Channel, Writer},
-        chat::Page,
-        memory::{Address, Document, Found, Listing, NewNote, Reach, Request, Search, Selection},
+        channel::Channel,
+        memory::{
+            Address, Document, DocumentList, Found, Listing, NewNote, Note, ProjectHoldings, Reach, Request, Search,
+            Selection,
+        },
     },
     config::models::BYTES_PER_TOKEN,
     failure::{Kind, Result},
-    orchestrator::{Orchestrator, sessions},
+    name::Name,
+    orchestrator::{
+        Orchestrator,
+        projects::{self, ProjectKey},
+        schedules, sessions,
+    },
 };
-
-const FRAME_BYTES: usize = 1 << 20;
 
 impl Orchestrator {
     pub async fn answer_about_memory(
@@ -28,82 +32,102 @@ impl Orchestrator {
         request: Request,
         channel: &mut Channel,
     ) -> io::Result<()> {
-        let (memory, writer, author) = (&self.memory, &mut channel.writer, Author::Person(owner.clone()));
+        let writer = &mut channel.writer;
         match request {
             Request::Search(search) => writer.end(self.search(owner, search).await).await,
-            Request::ListNotes => writer.end(self.store.run(move |db| notes::list(db, &owner)).await).await,
-            Request::AddNote(note) => {
-                let added = async {
-                    let note = NewNote { scope: self.resolve(&owner, note.scope).await?, ..note };
-                    self.change_notes(false, move |db| notes::add(db, &author, &note)).await
-                };
-                writer.end(added.await).await
+            Request::ListNotes => {
+                self.try_refresh_projects(&owner).await;
+                writer.end(notes::list(&self.store, &owner).await).await
             }
+            Request::AddNote(note) => writer.end(self.add_own_note(owner, note).await).await,
             Request::ChangeNote { id, change } => {
-                writer.end(self.change_notes(true, move |db| notes::change(db, &author, id, &change)).await).await
+                writer.end(self.change_note(Author::Person(owner), id, change).await).await
             }
-            Request::DeleteNote { id } => {
-                writer.end(self.change_notes(true, move |db| notes::delete(db, &author, id)).await).await
+            Request::DeleteNote { id } => writer.end(self.delete_note(Author::Person(owner), id).await).await,
+            Request::ListBin(page) => {
+                self.try_refresh_projects(&owner).await;
+                writer.end(self.store.run(move |db| bin::list(db, &owner, &page)).await).await
             }
-            Request::ListDocuments(listing) => {
-                writer
-                    .end(async { memory.documents(owner.clone(), self.narrow(&owner, listing).await?).await }.await)
-                    .await
-            }
-            Request::PutDocument(Address { source, scope }) => {
+            Request::Restore { entry } => writer.end(self.restore_note(owner, entry).await).await,
+            Request::Discard { entry } => writer.end(self.discard_note(owner, entry).await).await,
+            Request::ListDocuments(listing) => writer.end(self.list_documents(&owner, listing).await).await,
+            Request::PutDocument(address) => {
                 let content = channel.reader.chunk().await?.unwrap_or_default();
-                let put = self.put_document(&owner, source, scope, content);
-                writer.end(put.await).await
+                writer.end(self.put_document(&owner, address, content).await).await
             }
             Request::DeleteDocuments(selection) => writer.end(self.erase_documents(&owner, selection).await).await,
+            Request::CountForProject { slug } => writer.end(self.count_for_project(owner, slug).await).await,
             Request::Export => {
                 let exported = self.export(&owner, writer).await;
                 writer.end(exported).await
             }
-            Request::Erase => writer.end(self.erase(owner).await).await,
+            Request::Erase => writer.end(self.erase(&owner).await).await,
         }
     }
 
-    /// With `erases`, the text that it replaces is gone from the disk when this returns.
-    pub async fn change_notes<T: Send + 'static>(
+    /// The stored scopes that a person means. A conversation may be given by its name, and must be their own.
+    async fn resolve(&self, owner: &str, reach: Reach) -> Result<Vec<StoredScope>> {
+        let person = owner.to_owned();
+        let keys = match reach {
+            Reach::Person => return Ok(vec![StoredScope::Person]),
+            Reach::Shared => return Ok(vec![StoredScope::Shared]),
+            Reach::Conversation(session) => {
+                let id = self.store.run(move |db| sessions::resolve(db, &person, &session)).await?;
+                return Ok(vec![StoredScope::Conversation(id)]);
+            }
+            Reach::Project(slug) => self.project_keys(owner, &slug).await?,
+            Reach::RemovedProject(slug) => {
+                self.refresh_projects(owner).await?;
+                self.store.run(move |db| projects::removed_keys(db, &person, &slug)).await?
+            }
+        };
+        Ok(keys.into_iter().map(StoredScope::Project).collect())
+    }
+
+    /// As [`Self::resolve`], for something new. There is at least one.
+    async fn resolve_for_adding(&self, owner: &str, reach: Reach) -> Result<Vec<StoredScope>> {
+        if let Reach::RemovedProject(slug) = &reach {
+            return Err(Kind::Invalid
+                .because(format_args!("nothing can be added to the removed project `{slug}`; choose another scope")));
+        }
+        self.resolve(owner, reach).await
+    }
+
+    /// The keys of the projects that the person can no longer work in.
+    pub(super) async fn removed_projects(&self, owner: &str) -> Result<HashSet<ProjectKey>> {
+        self.try_refresh_projects(owner).await;
+        let owner = owner.to_owned();
+        self.store.run(move |db| projects::all_removed_keys(db, &owner)).await
+    }
+
+    async fn add_own_note(&self, owner: String, NewNote { text, under, scope }: NewNote) -> Result<Vec<Note>> {
+        let scope = self.resolve_for_adding(&owner, scope).await?.remove(0);
+        self.add_note(Author::Person(owner), Addition { text, under, scope }).await
+    }
+
+    async fn put_document(
         &self,
-        erases: bool,
-        job: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let changed = self.store.run(job).await?;
-        if erases {
-            self.scrub().await?;
-        } else {
-            self.memory.due.notify_one();
-        }
-        Ok(changed)
+        owner: &str,
+        Address { source, scope }: Address,
+        content: Vec<u8>,
+    ) -> Result<Document> {
+        let scopes = self.resolve_for_adding(owner, scope).await?;
+        Ok(self.memory.put(&self.effects, owner, source, scopes, content).await?.document(&HashSet::new()))
     }
 
-    /// A conversation may be given by its name, and must be the owner's.
-    async fn resolve(&self, owner: &str, reach: Reach) -> Result<Reach> {
-        let (Reach::Conversation(session), owner) = (reach.clone(), owner.to_owned()) else { return Ok(reach) };
-        self.store.run(move |db| sessions::resolve(db, &owner, &session).map(Reach::Conversation)).await
+    async fn filter(&self, owner: &str, Listing { source, scope, after }: Listing) -> Result<Filter> {
+        let mut filter = Filter { source, after: after.unwrap_or(0), ..Filter::all(owner) };
+        if let Some(scope) = scope {
+            filter.scopes = Some(self.resolve(owner, scope).await?);
+        }
+        Ok(filter)
     }
 
-    async fn put_document(&self, owner: &str, source: String, scope: Reach, content: Vec<u8>) -> Result<Document> {
-        let document =
-            self.memory.put(&self.effects, owner, source, self.resolve(owner, scope).await?, content).await?;
-        // Its conversation may have been deleted while it was read.
-        match self.resolve(owner, document.scope.clone()).await {
-            Err(gone) if gone.kind == Kind::NotFound => self
-                .memory
-                .erase_documents(owner, Listing { scope: Some(document.scope), ..Listing::default() })
-                .await
-                .and(Err(gone)),
-            _ => Ok(document),
-        }
-    }
-
-    async fn narrow(&self, owner: &str, mut listing: Listing) -> Result<Listing> {
-        if let Some(scope) = listing.scope.take() {
-            listing.scope = Some(self.resolve(owner, scope).await?);
-        }
-        Ok(listing)
+    async fn list_documents(&self, owner: &str, listing: Listing) -> Result<DocumentList> {
+        let records = self.memory.documents(self.filter(owner, listing).await?).await?;
+        let removed = self.removed_projects(owner).await?;
+        let next = records.last().filter(|_| records.len() == documents::PAGE).map(|last| last.id);
+        Ok(DocumentList { documents: records.into_iter().map(|record| record.document(&removed)).collect(), next })
     }
 
     async fn search(
@@ -115,12 +139,14 @@ impl Orchestrator {
         if !(1..=1000).contains(&limit.unwrap_or(1)) || !(200..=100_000).contains(&tokens) {
             return Err(Kind::Invalid.because("`limit` is from 1 to 1000, and `tokens` from 200 to 100000"));
         }
-        let mut viewer =
-            Viewer { owner, project: project_id.map(|slug| Reach::Project(slug.to_string())), conversation: None };
-        if let Some(session) = session_id {
-            viewer.conversation = Some(self.resolve(&viewer.owner, Reach::Conversation(session)).await?);
+        let project = project_id.map(|slug| Reach::Project(slug.to_string()));
+        let mut scopes = Vec::new();
+        for reach in project.into_iter().chain(session_id.map(Reach::Conversation)) {
+            scopes.extend(self.resolve(&owner, reach).await?);
         }
-        let budget = Budget { bytes: tokens * BYTES_PER_TOKEN, passages: limit, takes_untrusted: true };
+        let viewer = Viewer::new(owner, scopes);
+        let budget =
+            Budget { bytes: tokens * BYTES_PER_TOKEN, passages: limit, takes_untrusted: true, takes_outdated: true };
         let (packed, warning) = self.memory.search(&viewer, &query, budget).await?;
         Ok(Found { hits: packed.passages.iter().map(|passage| passage.hit(&viewer)).collect(), warning })
     }
@@ -130,68 +156,30 @@ impl Orchestrator {
         if source.is_empty() {
             return Err(Kind::Invalid.because("`source` is empty"));
         }
-        let listing = self.narrow(owner, Listing { source: Some(source), scope, after: None }).await?;
-        match self.memory.erase_documents(owner, listing).await? {
+        let filter = self.filter(owner, Listing { source: Some(source), scope, after: None }).await?;
+        match self.memory.remove_documents(filter).await? {
             0 => Err(Kind::NotFound.because("you have no such document")),
-            count => Ok(count),
+            count => self.memory.scrub(owner).await.map(|()| count),
         }
     }
 
-    async fn erase(self: &Arc<Self>, owner: String) -> Result<()> {
-        self.memory.erase_documents(&owner, Listing::default()).await?;
-        let person = owner.clone();
-        self.store.run(move |db| Ok(db.execute("DELETE FROM notes WHERE owner = ?", [person])?)).await?;
-        loop {
-            let (person, page) = (owner.clone(), Page { before: None, limit: Some(100) });
-            let deleted = self.store.run(move |db| {
-                let newest = sessions::list(db, &person, &page)?.sessions;
-                newest.iter().map(|session| sessions::delete(db, &person, &session.session_id)).collect()
-            });
-            match deleted.await? {
-                none if Vec::is_empty(&none) => return self.scrub().await,
-                ids => self.sessions_deleted(owner.clone(), ids),
-            }
-        }
+    /// This is asked before a project is removed, which is the last chance to tie anyone's label to that project.
+    async fn count_for_project(&self, owner: String, slug: Name) -> Result<ProjectHoldings> {
+        self.bind_labels(Some(slug.to_string())).await?;
+        let keys = self.project_keys(&owner, &slug).await?;
+        let scopes: Vec<_> = keys.iter().cloned().map(StoredScope::Project).collect();
+        let documents =
+            self.memory.count_documents(Filter { scopes: Some(scopes.clone()), ..Filter::all(&owner) }).await?;
+        let counted = self.store.run(move |db| {
+            let notes = notes::count_in(db, &owner, &scopes)?;
+            Ok(ProjectHoldings { notes, documents, schedules: schedules::records::count_in(db, &owner, &keys)? })
+        });
+        counted.await
     }
 
-    async fn export(&self, owner: &str, writer: &mut Writer) -> Result<()> {
-        let mut send = async |kind: &str, value: Value| {
-            for part in format!("{}\n", json!({ kind: value })).as_bytes().chunks(FRAME_BYTES) {
-                writer.update_with(&(), part).await.map_err(|error| Kind::Failed.because(error))?;
-            }
-            Result::<()>::Ok(())
-        };
-        let person = owner.to_owned();
-        for note in self.store.run(move |db| notes::list(db, &person)).await? {
-            send("note", json!(note)).await?;
-        }
-        let (library, mut after) = (self.memory.library().await?, Some(0));
-        while after.is_some() {
-            let (person, listing) = (owner.to_owned(), Listing { after: after.take(), ..Listing::default() });
-            for record in library.run(move |db| documents::select(db, &person, &listing)).await? {
-                let mut document = json!(Document::from(record.clone()));
-                after = Some(record.id);
-                document["text"] = library.run(move |db| record.text(db)).await?.into();
-                send("document", document).await?;
-            }
-        }
-        let mut sessions = Some(Page::default());
-        while let (Some(page), person) = (sessions, owner.to_owned()) {
-            let list = self.store.run(move |db| sessions::list(db, &person, &page)).await?;
-            for session in list.sessions {
-                let (mut conversation, mut turns, mut before) = (json!(session), Vec::new(), Some(i64::MAX));
-                while before.is_some() {
-                    let (person, id, page) =
-                        (owner.to_owned(), session.session_id.clone(), Page { before, limit: None });
-                    let earlier = self.store.run(move |db| sessions::transcript(db, &person, &id, &page)).await?;
-                    turns.splice(0..0, earlier.turns);
-                    before = earlier.next;
-                }
-                conversation["turns"] = json!(turns);
-                send("conversation", conversation).await?;
-            }
-            sessions = list.next.map(|next| Page { before: Some(next), limit: None });
-        }
-        Ok(())
+    async fn erase(self: &Arc<Self>, owner: &str) -> Result<()> {
+        self.memory.remove_documents(Filter::all(owner)).await?;
+        notes::delete_all(&self.store, owner).await?;
+        self.erase_all_sessions(owner).await
     }
 }

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 
 use super::{
     ranking::Scores,
-    records::{Record, Shelf, select_records},
+    records::{Record, Shelves, select_records},
 };
 use crate::{failure::Result, store::Json};
 
@@ -14,6 +14,9 @@ const BATCH: usize = 32;
 const CANDIDATES: usize = 1200;
 /// A chunk scores by how much nearer it is than the one in this place. Models differ too much for a fixed threshold.
 const BASELINE: usize = 400;
+
+/// How many rows one step of dropping stale vectors takes.
+const DROP_ROWS: u32 = 256;
 
 /// Scaled to signed bytes, which changes a cosine by less than a hundredth.
 pub struct Vector(Vec<u8>);
@@ -51,16 +54,40 @@ fn distance(a: &[[u8; 8]], b: &[[u8; 8]]) -> u32 {
     apart
 }
 
-/// Drops every vector unless this model made them. A local server can change its model and keep the name.
+/// Makes this the model of the vectors. Gives whether stored ones are another's, and have yet to be dropped.
+///
+/// A local server can change its model and keep the name.
 fn adopt(db: &Connection, identity: &str, sample: Option<&Vector>) -> Result<bool> {
     let mut change = db.prepare_cached(
-        "UPDATE embedder SET identity = ?1, dimensions = ifnull(?2, 0) WHERE identity != ?1 OR dimensions != ?2",
+        "UPDATE embedder SET identity = ?1, dimensions = ifnull(?2, 0), is_stale = is_stale OR EXISTS (SELECT 1 FROM vectors)
+         WHERE identity != ?1 OR dimensions != ?2",
     )?;
-    let is_new = change.execute((identity, sample.map(|vector| vector.0.len() as i64)))? > 0;
-    if is_new {
-        db.execute_batch("DELETE FROM vectors; DELETE FROM sketches; UPDATE records SET embedded = 0 WHERE embedded")?;
+    change.execute((identity, sample.map(|vector| vector.0.len() as i64)))?;
+    Ok(db.prepare_cached("SELECT 1 FROM embedder WHERE is_stale")?.exists([])?)
+}
+
+/// Drops some of another model's vectors. Gives whether there may be more. `after` is the last record that was reset.
+pub fn drop_stale(db: &Connection, identity: &str, after: &mut i64) -> Result<bool> {
+    if !adopt(db, identity, None)? {
+        return Ok(false);
     }
-    Ok(is_new)
+    for delete in [
+        "DELETE FROM vectors WHERE chunk IN (SELECT chunk FROM vectors LIMIT ?)",
+        "DELETE FROM sketches WHERE first IN (SELECT first FROM sketches LIMIT ?)",
+    ] {
+        if db.prepare_cached(delete)?.execute([DROP_ROWS])? > 0 {
+            return Ok(true);
+        }
+    }
+    let mut next =
+        db.prepare_cached("SELECT max(id) FROM (SELECT id FROM records WHERE id > ? ORDER BY id LIMIT ?)")?;
+    let Some(last) = next.query_row((*after, DROP_ROWS), |row| row.get(0))? else {
+        return Ok(db.execute("UPDATE embedder SET is_stale = 0", []).map(|_| false)?);
+    };
+    db.prepare_cached("UPDATE records SET embedded = 0 WHERE id > ? AND id <= ? AND embedded")?
+        .execute([*after, last])?;
+    *after = last;
+    Ok(true)
 }
 
 /// Chunks of one owner's that have no vector.
@@ -90,8 +117,7 @@ impl Batch {
 }
 
 /// The newest first, so that a large folder does not hold up what was just said.
-pub fn missing(db: &Connection, identity: &str, skipped: &Skipped) -> Result<Option<Batch>> {
-    adopt(db, identity, None)?;
+pub fn missing(db: &Connection, skipped: &Skipped) -> Result<Option<Batch>> {
     let mut records = db.prepare_cached(select_records!("WHERE embedded < records.chunks ORDER BY records.id DESC"))?;
     let mut chunks = db.prepare_cached("SELECT text FROM chunks WHERE id >= ? ORDER BY id LIMIT ?")?;
     let mut batch = Batch::default();
@@ -118,13 +144,16 @@ pub fn missing(db: &Connection, identity: &str, skipped: &Skipped) -> Result<Opt
 }
 
 pub fn count_missing(db: &Connection) -> Result<i64> {
-    let count = "SELECT ifnull(sum(chunks - embedded), 0) FROM records WHERE embedded < chunks";
+    let count = "SELECT iif(is_stale, (SELECT ifnull(sum(chunks), 0) FROM shelves),
+        (SELECT ifnull(sum(chunks - embedded), 0) FROM records WHERE embedded < chunks)) FROM embedder";
     Ok(db.query_row(count, [], |row| row.get(0))?)
 }
 
-/// Leaves out those of a record that has been erased meanwhile.
+/// Leaves out those of a record that has been erased meanwhile, and all of them while stale ones are stored.
 pub fn store(db: &Connection, identity: &str, batch: &Batch, vectors: &[Vector]) -> Result<()> {
-    adopt(db, identity, vectors.first())?;
+    if adopt(db, identity, vectors.first())? {
+        return Ok(());
+    }
     let mut advance = db.prepare_cached("UPDATE records SET embedded = ?2 + ?3 WHERE id = ?1 AND embedded = ?2")?;
     let (mut insert, mut rest) = (db.prepare_cached("INSERT INTO vectors VALUES (?, ?)")?, vectors.iter());
     for (record, count) in &batch.runs {
@@ -139,7 +168,7 @@ pub fn store(db: &Connection, identity: &str, batch: &Batch, vectors: &[Vector])
 }
 
 /// None if the stored vectors were another model's, and are now to be made anew.
-pub fn nearest(db: &Connection, shelves: &[Shelf], identity: &str, query: &Vector) -> Result<Option<Scores>> {
+pub fn nearest(db: &Connection, shelves: &Shelves, identity: &str, query: &Vector) -> Result<Option<Scores>> {
     if adopt(db, identity, Some(query))? {
         return Ok(None);
     }
@@ -151,8 +180,8 @@ pub fn nearest(db: &Connection, shelves: &[Shelf], identity: &str, query: &Vecto
         worst.unwrap_or(u32::MAX)
     };
     let sketch = sketch.as_chunks().0;
-    for shelf in shelves {
-        let mut rows = scan.query(shelf.range().into_inner())?;
+    for range in &shelves.ranges {
+        let mut rows = scan.query([range.start(), range.end()])?;
         while let Some(row) = rows.next()? {
             let (mut chunk, mut rest) = (row.get(0)?, row.get_ref(1)?.as_blob().unwrap_or_default().as_chunks().0);
             while let Some((other, after)) = rest.split_at_checked(sketch.len()) {

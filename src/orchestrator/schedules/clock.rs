@@ -8,6 +8,7 @@ use rustix::time::{
 };
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 
+use super::runs;
 use crate::{log, orchestrator::Orchestrator};
 
 const STORE_RETRY: Duration = Duration::from_secs(5);
@@ -29,6 +30,14 @@ impl Timer {
     }
 }
 
+/// Looks up the projects of those whose schedules are due in one. Gives the owners for whom that has succeeded.
+async fn check_projects(orchestrator: &Orchestrator) -> Vec<String> {
+    // The tick that follows reports a database that fails.
+    let owners = orchestrator.store.run(runs::owners_with_projects_due).await.unwrap_or_default();
+    let checks = owners.into_iter().map(async |owner| orchestrator.try_refresh_projects(&owner).await.then_some(owner));
+    futures_util::future::join_all(checks).await.into_iter().flatten().collect()
+}
+
 pub fn start(orchestrator: &Arc<Orchestrator>) -> io::Result<()> {
     let mut timer = Timer(pipe::Receiver::from_owned_fd_unchecked(timerfd_create(
         TimerfdClockId::Realtime,
@@ -38,7 +47,8 @@ pub fn start(orchestrator: &Arc<Orchestrator>) -> io::Result<()> {
     tokio::spawn(async move {
         let (signals, mut started, mut realigns) = (&orchestrator.schedules, Some(Timestamp::now()), true);
         loop {
-            let ticked = orchestrator.with_schedules(move |firing| firing.tick(started, realigns)).await;
+            let checked = check_projects(&orchestrator).await;
+            let ticked = orchestrator.with_schedules(move |firing| firing.tick(started, realigns, &checked)).await;
             let trouble = ticked.as_ref().err().map(|failure| failure.clone().during("cannot run the schedules"));
             if let (None, Some(failure)) = (std::mem::replace(&mut *signals.trouble.lock(), trouble.clone()), trouble) {
                 tracing::error!(message_id = log::STORE_FAILED, "{failure}");

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 pub use self::clock::start;
 use self::runs::Firing;
 use super::{
-    Orchestrator,
+    Orchestrator, projects,
     turns::{self, Start},
 };
 use crate::{
@@ -57,17 +57,28 @@ impl Orchestrator {
     }
 
     pub async fn answer_about_schedules(self: &Arc<Self>, owner: String, request: Request) -> Result<Value> {
-        if let Request::Add(NewSchedule { project_id: Some(slug), .. }) = &request
-            && !self.effects.projects(&owner).await?.contains(slug)
-        {
-            return Err(Kind::NotFound.because(format_args!("you have no project `{slug}`")));
+        match &request {
+            Request::Add(NewSchedule { project_id: Some(slug), .. }) => {
+                if self.refresh_projects(&owner).await?.iter().all(|project| project.slug != *slug) {
+                    return Err(Kind::NotFound.because(format_args!("you have no project `{slug}`")));
+                }
+            }
+            // Should that fail, the sandbox broker still refuses work in another project of the same slug.
+            Request::List | Request::Change { .. } | Request::Run { .. } => {
+                self.try_refresh_projects(&owner).await;
+            }
+            Request::Add(_) | Request::Remove { .. } | Request::Runs { .. } | Request::PauseAll => {}
         }
+        let erased_of = matches!(request, Request::Remove { .. }).then(|| owner.clone());
         let answer = self.with_schedules(move |firing| {
             let (db, config, now) = (firing.db, firing.config.clone(), firing.now);
             let find = |name: &str| records::find(db, &owner, name);
             Ok(match request {
                 Request::Add(new) => {
-                    json!(records::Record::new(&owner, new, &config, now)?.insert(db, None)?.shown(&config))
+                    let keys =
+                        new.project_id.as_ref().map(|slug| projects::current_keys(db, &owner, slug)).transpose()?;
+                    let project = keys.into_iter().flatten().next();
+                    json!(records::Record::new(&owner, new, project, &config, now)?.insert(db, None)?.shown(&config))
                 }
                 Request::List => {
                     json!(records::all(db, &owner)?.iter().map(|record| record.shown(&config)).collect::<Vec<_>>())
@@ -88,7 +99,12 @@ impl Orchestrator {
                 }
             })
         });
-        answer.await.inspect(|_| self.schedules.changed.notify_one())
+        let answer = answer.await?;
+        self.schedules.changed.notify_one();
+        if let Some(owner) = erased_of {
+            self.scrub(&owner).await?;
+        }
+        Ok(answer)
     }
 
     pub async fn notices(&self, after: Option<i64>) -> Result<Notices> {
@@ -106,12 +122,12 @@ fn notices_after(db: &Connection, after: Option<i64>) -> Result<Notices> {
     let newest = || db.query_row("SELECT ifnull(max(id), 0) FROM notices", [], |row| row.get(0));
     let mut found = Notices { notices: Vec::new(), last: after.map_or_else(newest, Ok)? };
     let mut query = db.prepare_cached(
-        "SELECT notices.id, notices.owner, words || ifnull(outcome, ''), ifnull(receipt, '{}')
+        "SELECT notices.id, notices.owner, words || ifnull(outcome, ''), ifnull(receipt, '{}'), event
          FROM notices LEFT JOIN events ON events.id = event WHERE notices.id > ? ORDER BY notices.id LIMIT 20",
     )?;
     for row in query.query_map([found.last], |row| row.try_into())? {
-        let (id, owner, text, Json::<Receipt>(receipt)) = row?;
-        found.notices.push(Notice { owner, text: receipt.after(text), files: receipt.files });
+        let (id, owner, text, Json::<Receipt>(receipt), event) = row?;
+        found.notices.push(Notice { owner, event, text: receipt.after(text), files: receipt.files });
         found.last = id;
     }
     Ok(found)

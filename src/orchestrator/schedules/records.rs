@@ -6,8 +6,9 @@ use rusqlite::{Connection, OptionalExtension, Params, Row};
 use crate::{
     bus::schedule::{NewSchedule, Schedule, ScheduleChange},
     config::Config,
-    failure::{Kind, Result},
+    failure::{Failure, Kind, Result},
     name::Name,
+    orchestrator::projects::ProjectKey,
     store::{Json, Millis},
     timing::{self, Timing},
 };
@@ -22,7 +23,10 @@ pub struct Record {
     pub text: String,
     pub timing: Timing,
     zone: Option<String>,
-    pub project: Option<Name>,
+    /// The project that its slug named when it was made. Each run keeps it.
+    pub project: Option<ProjectKey>,
+    /// Its owner could no longer work in that project when the sandbox broker was last asked.
+    pub is_project_removed: bool,
     pub paused: bool,
     pub next: Option<Timestamp>,
     pub failures: u32,
@@ -32,11 +36,28 @@ pub struct Record {
 fn record(row: &Row) -> rusqlite::Result<Record> {
     let (id, owner, name, text, Json(timing), zone, project, paused, next, failures, untrusted) = row.try_into()?;
     let next = Option::map(next, |Millis(next)| next);
-    Ok(Record { id, owner, name, text, timing, zone, project, paused, next, failures, untrusted })
+    Ok(Record {
+        id,
+        owner,
+        name,
+        text,
+        timing,
+        zone,
+        project,
+        is_project_removed: row.get("is_project_removed")?,
+        paused,
+        next,
+        failures,
+        untrusted,
+    })
 }
 
 pub fn select(db: &Connection, condition: &str, values: impl Params) -> Result<Vec<Record>> {
-    let mut query = db.prepare_cached(&format!("SELECT * FROM schedules WHERE {condition}"))?;
+    let mut query = db.prepare_cached(&format!(
+        "SELECT *, EXISTS (SELECT 1 FROM project_keys WHERE project_keys.owner = schedules.owner AND key = project
+                           AND is_gone) AS is_project_removed
+         FROM schedules WHERE {condition}"
+    ))?;
     Ok(query.query_map(values, record)?.collect::<Result<_, _>>()?)
 }
 
@@ -49,9 +70,33 @@ pub fn find(db: &Connection, owner: &str, name: &str) -> Result<Record> {
     found.ok_or_else(|| Kind::NotFound.because(format_args!("you have no schedule `{name}`")))
 }
 
+/// How many schedules a person has under these keys.
+pub fn count_in(db: &Connection, owner: &str, keys: &[ProjectKey]) -> Result<u32> {
+    let mut count =
+        db.prepare_cached("SELECT count(*) FROM schedules WHERE owner = ? AND project = ? AND NOT removed")?;
+    keys.iter().map(|key| Ok(count.query_row((owner, key), |row| row.get::<_, u32>(0))?)).sum()
+}
+
 impl Record {
-    pub fn new(owner: &str, new: NewSchedule, config: &Config, now: Timestamp) -> Result<Self> {
-        let NewSchedule { name, text, cron, every, at, time_zone, project_id: project } = new;
+    /// Why it cannot run, if its project is gone.
+    pub fn obstacle(&self) -> Option<Failure> {
+        let slug = self.project.as_ref().filter(|_| self.is_project_removed)?.slug();
+        Some(Kind::Conflict.because(format_args!(
+            "the schedule `{0}` does not run, as its project `{slug}` has been removed, or is no longer shared with you; \
+             `sim-one schedule remove {0}` deletes it",
+            self.name
+        )))
+    }
+
+    /// `project` is the key of what the slug in `new` names.
+    pub fn new(
+        owner: &str,
+        new: NewSchedule,
+        project: Option<ProjectKey>,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let NewSchedule { name, text, cron, every, at, time_zone, project_id: _ } = new;
         if text.trim().is_empty() || text.len() > MAX_TEXT_BYTES {
             return Err(Kind::Invalid.because(format_args!("a schedule's text has 1 to {MAX_TEXT_BYTES} bytes")));
         }
@@ -66,6 +111,7 @@ impl Record {
             timing,
             zone: time_zone,
             project,
+            is_project_removed: false,
             paused: false,
             next,
             failures: 0,
@@ -98,7 +144,7 @@ impl Record {
         {
             return Err(Kind::Invalid.because(format_args!("a person has at most {MAX_PER_PERSON} schedules")));
         }
-        let row = (owner, &**name, text, Json(timing), zone, project.as_deref(), next.map(Millis), untrusted, effect);
+        let row = (owner, &**name, text, Json(timing), zone, project, next.map(Millis), untrusted, effect);
         let id = db
             .prepare_cached("INSERT INTO schedules VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, 0, ?, ?, 0)")?
             .insert(row)?;
@@ -114,6 +160,9 @@ impl Record {
 
     /// The times that pass while it is paused are not missed.
     pub fn change(mut self, db: &Connection, change: &ScheduleChange, config: &Config, now: Timestamp) -> Result<Self> {
+        if let (Some(false), Some(obstacle)) = (change.paused, self.obstacle()) {
+            return Err(obstacle);
+        }
         match change.paused.filter(|paused| *paused != self.paused) {
             Some(true) => {
                 (self.paused, self.next) = (true, None);
@@ -131,7 +180,7 @@ impl Record {
     pub fn remove(self, db: &Connection) -> Result<()> {
         db.execute("UPDATE runs SET status = 'failed' WHERE schedule = ? AND status = 'retrying'", [self.id])?;
         Ok(db
-            .execute("UPDATE schedules SET removed = 1, paused = 1, next_due = NULL WHERE id = ?", [self.id])
+            .execute("UPDATE schedules SET removed = 1, text = '', paused = 1, next_due = NULL WHERE id = ?", [self.id])
             .map(drop)?)
     }
 
@@ -141,9 +190,10 @@ impl Record {
             text: self.text.clone(),
             when: self.timing.to_string(),
             time_zone: self.zone(config).iana_name().unwrap_or("local").into(),
-            project_id: self.project.as_deref().map(Into::into),
+            project_id: self.project.as_ref().map(|key| key.slug().into()),
             paused: self.paused,
-            next: self.next,
+            project_removed: self.is_project_removed,
+            next: self.next.filter(|_| !self.is_project_removed),
             failures: self.failures,
             untrusted: self.untrusted,
         }

@@ -21,6 +21,7 @@ use crate::{
         sessions,
     },
     store::{Json, Millis},
+    text,
     timing::Timing,
 };
 
@@ -40,6 +41,16 @@ pub struct Firing<'a> {
     pub config: Arc<Config>,
     pub now: Timestamp,
     pub admitted: Vec<Event>,
+}
+
+/// The owners of the schedules of projects that are due, or due to be tried again.
+pub fn owners_with_projects_due(db: &Connection) -> Result<Vec<String>> {
+    let mut query = db.prepare_cached(&format!(
+        "SELECT owner FROM schedules WHERE next_due <= ?1 AND project NOT NULL
+         UNION SELECT owner FROM schedules WHERE project NOT NULL
+           AND id IN (SELECT schedule FROM runs INDEXED BY runs_open WHERE {OPEN} AND retry_at <= ?1)"
+    ))?;
+    Ok(query.query_map([Millis::now()], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 pub fn list(db: &Connection, schedule: i64, page: &Page) -> Result<RunList> {
@@ -84,7 +95,14 @@ fn is_quiet(turn: &Turn) -> bool {
 
 impl Firing<'_> {
     /// Does all that is due, and gives when there is more. `started` is given the first time after a start.
-    pub fn tick(&mut self, started: Option<Timestamp>, realigns: bool) -> Result<Option<Timestamp>> {
+    ///
+    /// A schedule of a project waits unless its owner is among `checked`, whose projects have just been looked up.
+    pub fn tick(
+        &mut self,
+        started: Option<Timestamp>,
+        realigns: bool,
+        checked: &[String],
+    ) -> Result<Option<Timestamp>> {
         let (db, now) = (self.db, self.now);
         if realigns {
             self.realign()?;
@@ -115,7 +133,8 @@ impl Firing<'_> {
         let mut room = MAX_AT_ONCE.saturating_sub(working.values().sum::<usize>() + self.admitted.len());
         for (schedule, run) in retries {
             let theirs = working.entry(schedule.owner.clone()).or_default();
-            if room > 0 && *theirs < MAX_AT_ONCE / 2 {
+            let is_checked = schedule.project.is_none() || checked.contains(&schedule.owner);
+            if is_checked && room > 0 && *theirs < MAX_AT_ONCE / 2 {
                 (*theirs, room) = (*theirs + 1, room - 1);
                 self.attempt(schedule, run)?;
             }
@@ -123,8 +142,11 @@ impl Firing<'_> {
         while room > 0 {
             let sated: Vec<_> =
                 working.iter().filter(|(_, runs)| **runs >= MAX_AT_ONCE / 2).map(|(owner, _)| owner).collect();
-            let due = "next_due <= ? AND owner NOT IN (SELECT value FROM json_each(?)) ORDER BY next_due LIMIT 1";
-            let Some(schedule) = records::select(db, due, (Millis(now), Json(sated)))?.pop() else { break };
+            let due = "next_due <= ? AND owner NOT IN (SELECT value FROM json_each(?))
+                AND (project IS NULL OR owner IN (SELECT value FROM json_each(?))) ORDER BY next_due LIMIT 1";
+            let Some(schedule) = records::select(db, due, (Millis(now), Json(sated), Json(checked)))?.pop() else {
+                break;
+            };
             *working.entry(schedule.owner.clone()).or_default() += 1;
             self.fire(schedule, started.into_iter().chain([now - GRACE]).max().unwrap_or(now))?;
             room -= 1;
@@ -201,6 +223,9 @@ impl Firing<'_> {
     }
 
     pub fn run_now(&mut self, schedule: Record) -> Result<Option<Run>> {
+        if let Some(obstacle) = schedule.obstacle() {
+            return Err(obstacle);
+        }
         let (id, busy) = (schedule.id, || Kind::Conflict.because("its last run has not ended"));
         if self.is_running(&schedule)? {
             return Err(busy());
@@ -211,13 +236,20 @@ impl Firing<'_> {
     }
 
     fn attempt(&mut self, schedule: Record, run: i64) -> Result<()> {
+        if let Some(obstacle) = schedule.obstacle() {
+            let why = format!("{}.", text::sentence(&obstacle.message));
+            self.close(run, "cancelled", &why)?;
+            self.tell(&schedule, why, None)?;
+            let pause = ScheduleChange { paused: Some(true), untrusted: None };
+            return schedule.change(self.db, &pause, &self.config, self.now).map(drop);
+        }
         let Record { owner, name, project, text, untrusted, .. } = &schedule;
         let submission = Submission {
             event: uuid::Uuid::now_v7().to_string(),
             connector: Connector::Schedule,
             client: None,
             labels: Labels {
-                project: project.clone(),
+                project: project.as_ref().map(|key| key.slug().parse()).transpose()?,
                 workflow: None,
                 task: Some(name.clone()),
                 untrusted: *untrusted,
@@ -228,7 +260,7 @@ impl Firing<'_> {
             files: Vec::new(),
             card: None,
         };
-        match admission::admit(self.db, owner, &submission) {
+        match admission::admit(self.db, owner, &submission, project.as_ref()) {
             Ok(admitted) => self.admitted.extend(if let Admitted::New(event) = admitted { Some(*event) } else { None }),
             Err(busy) if busy.kind == Kind::Busy => {
                 self.close(run, "failed", &busy.message)?;

@@ -5,14 +5,14 @@ use rusqlite::Connection;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Performed};
+use super::{Action, Performed, note::record_quotes, search_memory};
 use crate::{
     failure::{Kind, Result},
     orchestrator::{
         event::{self, Event},
         gate::Permit,
         journal::{self, Step},
-        memory::{self, Viewer},
+        memory::{self, Label, Part, Viewer, notes},
         sessions,
     },
     text,
@@ -21,6 +21,23 @@ use crate::{
 const PAGE_BYTES: usize = 64 << 10;
 /// Room for the line that says how to read on.
 const POINTER_BYTES: usize = 100;
+
+const RECORD_PAGE_BYTES: usize = PAGE_BYTES / 4;
+const OUTDATED: &str =
+    "[Outdated: something that this states has since been corrected or deleted. It is not current.]\n";
+
+/// What a handle names, from the offset that was asked for.
+struct Found {
+    /// None for a result.
+    label: Option<Label>,
+    part: Part,
+    untrusted: bool,
+}
+
+fn part_of(whole: &str, offset: usize) -> Part {
+    let offset = whole.floor_char_boundary(offset);
+    Part { text: whole[offset..].into(), offset, total: whole.len() }
+}
 
 /// Read on from a search hit, or the rest of a result that was cut.
 #[derive(Deserialize, JsonSchema)]
@@ -60,44 +77,48 @@ impl Action for ReadMore {
             }
             let (scope, reader) = (permit.scope(), permit.scope().live.event.clone());
             let is_of_memory = !matches!(handle, Handle::Result { .. });
+            let offset = self.offset;
             let found = match handle {
                 // Handles can be guessed.
                 _ if is_of_memory && scope.guards_memory() && !was_shown(&permit, handle).await? => None,
-                Handle::Record(id) => scope.orchestrator.memory.read(Viewer::of(&reader), id).await?,
+                Handle::Record(id) => {
+                    let read = scope.orchestrator.memory.read(Viewer::of(&reader), id, offset, RECORD_PAGE_BYTES);
+                    read.await?.map(|(label, part, untrusted)| Found { label: Some(label), part, untrusted })
+                }
                 Handle::Turn { event } | Handle::Result { event, .. } => {
-                    permit.store().run(move |db| handle.read(db, &reader, event)).await?
+                    permit.store().run(move |db| handle.read(db, &reader, event, offset)).await?
                 }
             };
-            let (source, whole, untrusted) = found.ok_or_else(unknown)?;
+            let Found { label, part, untrusted } = found.ok_or_else(unknown)?;
             if untrusted {
                 scope.mark_untrusted("reading a third party's text").await?;
             }
-            if !source.is_empty() {
-                permit.has_read(source);
+            if let Some(label) = &label {
+                permit.has_read(label.source.clone());
             }
-            if self.offset >= whole.len() {
+            if offset >= part.total {
                 return Err(
-                    Kind::Invalid.because(format_args!("`offset` is past the end: the text has {} bytes", whole.len()))
+                    Kind::Invalid.because(format_args!("`offset` is past the end: the text has {} bytes", part.total))
                 );
             }
-            Ok(Performed::Done(handle.page(
-                &whole,
-                self.offset,
-                if let Handle::Record(_) = handle { PAGE_BYTES / 4 } else { PAGE_BYTES },
-            )))
+            let max_bytes = if let Handle::Record(_) = handle { RECORD_PAGE_BYTES } else { PAGE_BYTES };
+            let page = handle.cut(&part.text, part.offset, part.total, max_bytes);
+            if let Some(note) = label.as_ref().and_then(Label::note) {
+                record_quotes(&permit, notes::ids_in(&page).chain([note]).collect()).await?;
+            }
+            Ok(Performed::Done(if label.is_some_and(|label| label.outdated) {
+                format!("{OUTDATED}{page}")
+            } else {
+                page
+            }))
         })
     }
 }
 
 /// Whether a search of this turn, which the protocols let through, has given the handle.
 async fn was_shown(permit: &Permit<'_>, handle: Handle) -> Result<bool> {
-    let (event, named) = (permit.event().seq, format!("; id {handle}, "));
-    let steps = permit.store().run(move |db| journal::read(db, event)).await?;
-    let rounds = journal::rounds(&steps);
-    let mut results = rounds.iter().flat_map(|round| round.completion.reply.calls().zip(&round.results));
-    Ok(results.any(|(call, (_, result))| {
-        call.name == super::SEARCH_MEMORY.name && !result.failed && result.content.contains(&named)
-    }))
+    let named = format!("; id {handle}, ");
+    Ok(search_memory::results(permit).await?.iter().any(|result| result.contains(&named)))
 }
 
 impl Handle {
@@ -114,21 +135,23 @@ impl Handle {
         }
     }
 
-    /// Of a turn or a result: its source, its text, and whether its session is untrusted.
-    fn read(self, db: &Connection, reader: &Event, event: i64) -> Result<Option<(String, String, bool)>> {
+    /// Reads a turn or a result.
+    fn read(self, db: &Connection, reader: &Event, event: i64, offset: usize) -> Result<Option<Found>> {
         let Some(stored) = event::owned_by_seq(db, &reader.owner, event)? else { return Ok(None) };
         let (is_own, untrusted) = (stored.session == reader.session, sessions::is_untrusted(db, &stored.session)?);
         Ok(match self {
             // It may hold what only its own conversation could recall.
             Self::Result { lane, place, .. } if is_own => {
                 match journal::read_lane(db, event, lane)?.steps.get(place).map(|step| &**step) {
-                    Some(Step::Result(result)) => Some((String::new(), result.content.clone(), untrusted)),
+                    Some(Step::Result(result)) => {
+                        Some(Found { label: None, part: part_of(&result.content, offset), untrusted })
+                    }
                     _ => None,
                 }
             }
             Self::Turn { .. } => memory::turn(db, &event.to_string())?
                 .filter(|(label, _)| is_own || Viewer::of(reader).sees(&label.reach))
-                .map(|(label, text)| (label.source, text, untrusted)),
+                .map(|(label, text)| Found { label: Some(label), part: part_of(&text, offset), untrusted }),
             _ => None,
         })
     }
@@ -144,15 +167,20 @@ impl Handle {
 
     /// About `max_bytes` of the text that this handle names, from `offset`, ending with how to read on.
     pub fn page(self, whole: &str, offset: usize, max_bytes: usize) -> String {
-        let rest = &whole[whole.floor_char_boundary(offset)..];
-        if rest.len() <= max_bytes.max(POINTER_BYTES) {
+        let offset = whole.floor_char_boundary(offset);
+        self.cut(&whole[offset..], offset, whole.len(), max_bytes)
+    }
+
+    /// As [`Self::page`], given only `rest`: at least a page from `offset` on, of a text of `total` bytes.
+    fn cut(self, rest: &str, offset: usize, total: usize, max_bytes: usize) -> String {
+        if total - offset <= max_bytes.max(POINTER_BYTES) {
             return rest.into();
         }
         let shown = text::head(rest, max_bytes.saturating_sub(POINTER_BYTES));
-        let left = rest.len() - shown.len();
+        let next = offset + shown.len();
         format!(
-            "{shown}\n[cut: for {left} more bytes, call read_more {{\"id\":\"{self}\",\"offset\":{}}}]",
-            whole.len() - left
+            "{shown}\n[cut: for {} more bytes, call read_more {{\"id\":\"{self}\",\"offset\":{next}}}]",
+            total - next
         )
     }
 }

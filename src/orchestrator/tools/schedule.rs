@@ -56,7 +56,7 @@ const MAX_LISTED: usize = 100;
 
 fn describe(record: &Record, config: &Config) -> String {
     let next = record.next.map(|next| format!("next {}", timing::show(next, &record.zone(config))));
-    let project = record.project.as_ref().map(|slug| format!(", in the project {slug}")).unwrap_or_default();
+    let project = record.project.as_ref().map(|key| format!(", in the project {}", key.slug())).unwrap_or_default();
     format!(
         "{}: {}, {}{project}",
         record.name,
@@ -79,7 +79,8 @@ impl Schedule {
             time_zone: None,
             project_id: event.project.as_deref().map(str::parse).transpose()?,
         };
-        let mut record = Record::new(&event.owner, new, &scope.orchestrator.config.get(), event.received_at)?;
+        let project = event.project_keys.first().cloned();
+        let mut record = Record::new(&event.owner, new, project, &scope.orchestrator.config.get(), event.received_at)?;
         record.untrusted = scope.live.is_untrusted();
         Ok(record)
     }
@@ -109,13 +110,20 @@ impl Action for Schedule {
             let (event, config, is_worker) =
                 (scope.live.event.clone(), scope.orchestrator.config.get(), scope.assignment.is_some());
             let new = (action == Change::Add).then(|| self.record(scope)).transpose()?;
+            if new.is_none() {
+                scope.orchestrator.try_refresh_projects(&event.owner).await;
+            }
             let done = permit.store().run(move |db| {
                 let is_in_reach = |record: &Record| {
-                    !is_worker || (event.project.is_some() && record.project.as_deref() == event.project.as_deref())
+                    let is_of_this_project =
+                        record.project.as_ref().is_some_and(|key| event.project_keys.contains(key));
+                    !record.is_project_removed && (!is_worker || is_of_this_project)
                 };
                 let find = || {
                     let found = Some(records::find(db, &event.owner, &self.name)?).filter(is_in_reach);
-                    found.ok_or_else(|| Kind::Forbidden.because("that schedule is not this project's"))
+                    found.ok_or_else(|| {
+                        Kind::Forbidden.because("that schedule is not this project's, or its project was removed")
+                    })
                 };
                 Ok(match (action, new) {
                     (_, Some(new)) => format!("scheduled {}", describe(&new.insert(db, Some(effect))?, &config)),

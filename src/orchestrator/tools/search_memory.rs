@@ -3,14 +3,14 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Action, Handle, Performed};
+use super::{Action, Handle, Performed, note::record_quotes};
 use crate::{
     bus::memory::Origin,
     config::models::BYTES_PER_TOKEN,
     failure::Result,
     orchestrator::{
         gate::Permit,
-        journal::Step,
+        journal::{self, Step},
         memory::{Budget, DEFAULT_TOKENS, Passage, Viewer, notes},
     },
 };
@@ -36,14 +36,27 @@ impl Action for Search {
             if self.query.trim().is_empty() {
                 return list(&permit, viewer).await;
             }
-            let budget =
-                Budget { bytes: BYTES, passages: None, takes_untrusted: self.untrusted || scope.live.is_untrusted() };
+            let budget = Budget {
+                bytes: BYTES,
+                passages: None,
+                takes_untrusted: self.untrusted || scope.live.is_untrusted(),
+                takes_outdated: false,
+            };
             let (packed, warning) = scope.orchestrator.memory.search(&viewer, &self.query, budget).await?;
             warning.into_iter().for_each(|warning| scope.live.note(Step::Warned(warning)));
             if packed.passages.iter().any(|passage| passage.record.is_untrusted_by(&viewer)) {
                 scope.mark_untrusted("recalling a third party's text").await?;
             }
+            let quoted =
+                packed.passages.iter().filter_map(|passage| Some((passage.record.label.note()?, &passage.text)));
+            record_quotes(&permit, quoted.flat_map(|(note, text)| notes::ids_in(text).chain([note])).collect()).await?;
             let mut parts: Vec<_> = packed.passages.iter().map(|passage| describe(&permit, passage, &viewer)).collect();
+            parts.extend(packed.outdated.iter().map(|record| {
+                format!(
+                    "[outdated conversation; id t{}, offset 0]\nLeft out: it states what has since been corrected or deleted.",
+                    record.label.key
+                )
+            }));
             if parts.is_empty() {
                 let instead =
                     if permit.event().project.is_some() { " For the project's files, call delegate." } else { "" };
@@ -55,8 +68,19 @@ impl Action for Search {
     }
 }
 
+/// What the searches of this turn have given, as far as the protocols let it through.
+pub async fn results(permit: &Permit<'_>) -> Result<Vec<String>> {
+    let event = permit.event().seq;
+    let steps = permit.store().run(move |db| journal::read(db, event)).await?;
+    let rounds = journal::rounds(&steps);
+    let calls = rounds.iter().flat_map(|round| round.completion.reply.calls().zip(&round.results));
+    let searches = calls.filter(|(call, (_, result))| call.name == super::SEARCH_MEMORY.name && !result.failed);
+    Ok(searches.map(|(_, (_, result))| result.content.clone()).collect())
+}
+
 async fn list(permit: &Permit<'_>, viewer: Viewer) -> Result<Performed> {
     let (notes, has_more) = permit.store().run(move |db| notes::newest(db, &viewer, 4 * BYTES)).await?;
+    record_quotes(permit, notes::ids_in(&notes).collect()).await?;
     let notes = inert(&notes);
     permit.has_read("notes".into());
     Ok(Performed::Done(match has_more {

@@ -1,5 +1,8 @@
 //! `sim-one memory`.
 
+mod bin;
+mod copies;
+
 use std::io::{IsTerminal, Write, stdin, stdout};
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +16,7 @@ use super::{
 use crate::{
     bus::{
         chat::MAX_BODY_BYTES,
-        memory::{Found, Hit, NewNote, Note, NoteChange, Reach, Search},
+        memory::{ChangedNote, Found, Hit, NewNote, Note, NoteChange, ProjectHoldings, Reach, Search},
     },
     instance::Instance,
     name::Name,
@@ -46,6 +49,22 @@ impl Where {
     pub fn reach(self) -> Option<Reach> {
         let project = self.project.map(|slug| Reach::Project(slug.to_string()));
         project.or(self.session.map(Reach::Conversation)).or(self.shared.then_some(Reach::Shared))
+    }
+}
+
+/// As [`Where`], for what is stored already.
+#[derive(clap::Args)]
+pub struct WhereStored {
+    #[command(flatten)]
+    present: Where,
+    /// Only those of a project that has been removed, or is no longer shared with you
+    #[arg(long, value_name = "SLUG", conflicts_with = "Where")]
+    removed_project: Option<Name>,
+}
+
+impl WhereStored {
+    pub fn reach(self) -> Option<Reach> {
+        self.removed_project.map(|slug| Reach::RemovedProject(slug.to_string())).or(self.present.reach())
     }
 }
 
@@ -92,6 +111,8 @@ pub enum Command {
     Edit {
         #[arg(value_parser = id)]
         id: i64,
+        #[command(flatten)]
+        copies: copies::Choice,
         /// Without it, stdin is the new text
         text: Vec<String>,
     },
@@ -112,6 +133,22 @@ pub enum Command {
     Remove {
         #[arg(required = true, value_name = "ID", value_parser = id)]
         ids: Vec<i64>,
+        #[command(flatten)]
+        copies: copies::Choice,
+    },
+    /// List what a model has deleted or overwritten in the last 30 days
+    Bin,
+    /// Bring back what a model has deleted or overwritten
+    Restore {
+        #[command(flatten)]
+        entries: bin::Entries,
+    },
+    /// Erase entries of the bin for good
+    Discard {
+        #[command(flatten)]
+        entries: bin::Entries,
+        #[command(flatten)]
+        copies: copies::Choice,
     },
     /// Print all your notes, documents and conversations, as lines of JSON
     Export,
@@ -135,6 +172,7 @@ fn describe(notes: &[Note]) -> String {
     let mut notes: Vec<_> = notes.iter().collect();
     let heading = |note: &Note| match (&note.scope, note.untrusted) {
         (Reach::Person, false) => String::new(),
+        (scope @ Reach::RemovedProject(_), _) => format!("\n{scope}, which no conversation sees\n"),
         (scope, false) => format!("\n{scope}\n"),
         (scope, true) => format!("\n{scope}, untrusted (`sim-one memory trust ID` clears that)\n"),
     };
@@ -146,14 +184,20 @@ fn describe(notes: &[Note]) -> String {
 
 fn describe_hit(hit: &Hit) -> String {
     let mark = if hit.untrusted { " [untrusted]" } else { "" };
-    format!("{}{mark}\n    {}\n\n", hit.place(), hit.text.replace('\n', "\n    "))
+    let age = if hit.outdated { " [outdated: a note of this was corrected or erased since]" } else { "" };
+    format!("{}{mark}{age}\n    {}\n\n", hit.place(), hit.text.replace('\n', "\n    "))
 }
 
 pub async fn run(instance: &Instance, command: Command, output: Output) -> Result<()> {
     let gateway = Gateway::new(instance)?;
     let note = |method, id: i64| gateway.api(method, &["memory", "notes", &id.to_string()]);
     let (id, change) = match command {
-        Command::Edit { id, text } => (id, NoteChange { text: Some(words_or_stdin(&text)?), ..NoteChange::default() }),
+        Command::Edit { id, text, copies } => {
+            let change = NoteChange { text: Some(words_or_stdin(&text)?), ..NoteChange::default() };
+            let changed: ChangedNote = gateway.json(note(Method::PATCH, id).json(&change)).await?;
+            output.value(&changed, |changed| describe(std::slice::from_ref(&changed.note)))?;
+            return copies.offer(&gateway, changed.copies).await;
+        }
         Command::Done { id, undo } => (id, NoteChange { done: Some(!undo), ..NoteChange::default() }),
         Command::Trust { id } => (id, NoteChange { untrusted: Some(false), ..NoteChange::default() }),
         Command::Search { limit, tokens, project: project_id, session: session_id, text } => {
@@ -182,12 +226,13 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             let notes: Vec<Note> = gateway.json(gateway.api(Method::POST, &["memory", "notes"]).json(&new)).await?;
             return output.value(&notes[..], describe);
         }
-        Command::Remove { ids } => {
-            for id in ids {
-                gateway.send(note(Method::DELETE, id)).await?;
-            }
-            return Ok(());
+        Command::Remove { ids, copies } => {
+            let requests = ids.iter().map(|&id| note(Method::DELETE, id).query(&[("copies", true)]));
+            return copies.erase_and_offer(&gateway, requests.collect(), &ids, output).await;
         }
+        Command::Bin => return bin::list(&gateway, output).await,
+        Command::Restore { entries } => return bin::restore(&gateway, entries, output).await,
+        Command::Discard { entries, copies } => return bin::discard(&gateway, entries, copies, output).await,
         Command::Export => return export(&gateway).await,
         Command::Erase { yes: false } => {
             bail!("this erases all your notes, documents and conversations for good; add --yes to do so")
@@ -198,6 +243,42 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
     };
     let changed: Note = gateway.json(note(Method::PATCH, id).json(&change)).await?;
     output.value(&changed, |note| describe(std::slice::from_ref(note)))
+}
+
+/// What becomes of the person's notes, documents and schedules of a project. None if they have none.
+///
+/// Call it just before the project is removed: it also ties to that project what anyone has stored under its slug.
+#[expect(dead_code, reason = "`project remove` is to call it")]
+pub async fn describe_what_stays(instance: &Instance, slug: &Name) -> Result<Option<String>> {
+    let gateway = Gateway::new(instance)?;
+    // A login leads to another machine, whose projects are not these.
+    if gateway.server().is_some() {
+        return Ok(None);
+    }
+    let counted = gateway.json(gateway.api(Method::GET, &["memory", "projects", slug])).await;
+    let ProjectHoldings { notes, documents, schedules } =
+        counted.with_context(|| format!("cannot count the notes, documents and schedules of `{slug}`"))?;
+    let kinds = [
+        (notes as usize, "note", "`sim-one memory list` shows them, and `sim-one memory remove ID` erases one".into()),
+        (
+            documents,
+            "document",
+            format!(
+                "`sim-one knowledge list --removed-project {slug}` shows them, and \
+                 `sim-one knowledge remove --removed-project {slug} PATH` erases some"
+            ),
+        ),
+        (
+            schedules as usize,
+            "schedule",
+            "none runs again; `sim-one schedule list` shows them, and `sim-one schedule remove NAME` deletes one"
+                .into(),
+        ),
+    ];
+    let kept = kinds.into_iter().filter(|(count, ..)| *count > 0);
+    let lines: String = kept.map(|(count, noun, how)| format!("\n  {}: {how}.", text::count(count, noun))).collect();
+    let lead = format!("These stay yours. No conversation sees them, and no later project named `{slug}` gets them:");
+    Ok((!lines.is_empty()).then(|| lead + &lines))
 }
 
 async fn export(gateway: &Gateway) -> Result<()> {

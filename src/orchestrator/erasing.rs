@@ -1,0 +1,154 @@
+//! Erases conversations, and sees to it that what was deleted is in no state file of any service.
+//!
+//! Triggers list each deleted event and session in `unerased`. A row goes only once the sandbox broker has blanked its
+//! side and the approval broker's, so a crash loses none.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{Orchestrator, sessions, slice};
+use crate::{
+    bus::{capability, chat::Status},
+    failure::Result,
+    store::Millis,
+};
+
+/// How many events and sessions the sandbox broker is told of at a time.
+const BATCH: u32 = 500;
+/// A cancelled turn ends at once, unless its end cannot be stored.
+const TURN_END: Duration = Duration::from_secs(10);
+
+/// Which conversations to delete.
+enum Selection {
+    One { id: String },
+    OfOwner(String),
+    UnusedSince(Millis),
+}
+
+impl Selection {
+    /// The owner and the id of one that is left.
+    fn next(&self, db: &Connection) -> Result<Option<(String, String)>> {
+        let (condition, value): (_, &dyn rusqlite::ToSql) = match self {
+            Self::One { id } => ("id = ?", id),
+            Self::OfOwner(owner) => ("owner = ?", owner),
+            Self::UnusedSince(time) => {
+                ("updated_at < ? * 1000 AND id NOT IN (SELECT session FROM events WHERE status IS NULL)", time)
+            }
+        };
+        let mut query = db.prepare_cached(&format!("SELECT owner, id FROM sessions WHERE {condition} LIMIT 1"))?;
+        Ok(query.query_row([value], |row| row.try_into()).optional()?)
+    }
+}
+
+impl Orchestrator {
+    /// Erases one conversation, and stops its running turns.
+    pub async fn erase_session(self: &Arc<Self>, owner: String, id_or_name: String) -> Result<()> {
+        let person = owner.clone();
+        let id = self.store.run(move |db| sessions::resolve(db, &person, &id_or_name)).await?;
+        self.delete_sessions(Selection::One { id }).await?;
+        self.finish_erasing(&owner).await
+    }
+
+    /// Erases all of a person's conversations, and the files that they have attached and not sent.
+    pub async fn erase_all_sessions(self: &Arc<Self>, owner: &str) -> Result<()> {
+        let unsent = slice::repeat(&self.store, owner.to_owned(), |db, owner| {
+            let one =
+                "DELETE FROM attachments WHERE id = (SELECT id FROM attachments WHERE session IS NULL AND owner = ?)";
+            Ok(db.execute(one, [&*owner])? > 0)
+        });
+        unsent.await?;
+        self.delete_sessions(Selection::OfOwner(owner.into())).await?;
+        self.finish_erasing(owner).await
+    }
+
+    /// Erases everyone's conversations that have not been used since `time`.
+    pub async fn erase_unused_sessions(self: &Arc<Self>, time: Millis) -> Result<()> {
+        let mut outcome = Ok(());
+        for owner in self.delete_sessions(Selection::UnusedSince(time)).await? {
+            outcome = outcome.and(self.finish_erasing(&owner).await);
+        }
+        outcome
+    }
+
+    /// Gives their owners.
+    async fn delete_sessions(self: &Arc<Self>, selection: Selection) -> Result<BTreeSet<String>> {
+        let orchestrator = self.clone();
+        let deleted = slice::repeat(&self.store, BTreeSet::new(), move |db, owners| {
+            let Some((owner, id)) = selection.next(db)? else { return Ok(false) };
+            if sessions::delete_part(db, &id)? {
+                orchestrator.turns.cancel_session(&id);
+                orchestrator.recent.take(&id);
+                owners.insert(owner);
+            }
+            Ok(true)
+        });
+        deleted.await
+    }
+
+    /// When this returns, no file of the orchestrator's holds what was deleted of this person's.
+    pub async fn scrub(&self, owner: &str) -> Result<()> {
+        let library = self.memory.scrub(owner).await;
+        self.store.scrub().await.and(library)
+    }
+
+    async fn finish_erasing(&self, owner: &str) -> Result<()> {
+        let scrubbed = self.scrub(owner).await;
+        let told = self.erase_at_brokers(owner).await.map_err(|failure| {
+            self.retry_due.notify_one();
+            failure.during("the conversations are deleted, but what their commands left is blanked only later")
+        });
+        scrubbed.and(told)
+    }
+
+    /// Finishes the erasures that a crash, or a broker that was down, has cut short.
+    pub async fn resume_erasing(&self) -> Result<()> {
+        let owners = self.store.run(|db| {
+            let mut query = db.prepare("SELECT DISTINCT owner FROM unerased")?;
+            Ok(query.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?)
+        });
+        for owner in owners.await? {
+            let scrubbed = self.scrub(&owner).await;
+            self.erase_at_brokers(&owner).await.and(scrubbed)?;
+        }
+        Ok(())
+    }
+
+    async fn erase_at_brokers(&self, owner: &str) -> Result<()> {
+        loop {
+            let person = owner.to_owned();
+            let batch = self.store.run(move |db| {
+                let mut query =
+                    db.prepare_cached("SELECT n, is_event, id FROM unerased WHERE owner = ? ORDER BY n LIMIT ?")?;
+                let rows = query.query_map((person, BATCH), |row| row.try_into())?;
+                Ok(rows.collect::<Result<Vec<(i64, bool, String)>, _>>()?)
+            });
+            let batch = batch.await?;
+            let Some(&(last, ..)) = batch.last() else { return Ok(()) };
+            let (events, sessions): (Vec<_>, Vec<_>) = batch.into_iter().partition(|(_, is_event, _)| *is_event);
+            let events: Vec<_> = events.into_iter().map(|(.., id)| id).collect();
+            for event in &events {
+                self.wait_for_end(owner, event).await;
+            }
+            if !events.is_empty() {
+                self.effects.erase(owner, events).await?;
+            }
+            for (.., session) in sessions {
+                self.effects.about_capabilities::<()>(owner, capability::Request::Forget { session }).await?;
+            }
+            let person = owner.to_owned();
+            let done = "DELETE FROM unerased WHERE owner = ? AND n <= ?";
+            self.store.run(move |db| Ok(db.execute(done, (person, last))?)).await?;
+        }
+    }
+
+    /// A turn that still runs could ask for one more effect after its others were blanked.
+    async fn wait_for_end(&self, owner: &str, event: &str) {
+        if let Some(live) = self.turns.find(owner, event) {
+            let mut ending = live.ending.subscribe();
+            let ended =
+                ending.wait_for(|turn| matches!(turn, Some(Ok(turn)) if turn.status != Status::AwaitingApproval));
+            let _ = tokio::time::timeout(TURN_END, ended).await;
+        }
+    }
+}
