@@ -17,7 +17,10 @@ function runOf({ due, trigger, status, eventId, text }) {
 }
 
 /** @param {Schedule} schedule @param {() => Promise<void>} changed */
-function scheduleOf({ name, text, when, timeZone, projectId, paused, next, failures, untrusted }, changed) {
+function scheduleOf(
+  { name, text, when, timeZone, projectId, projectRemoved, paused, next, failures, untrusted },
+  changed,
+) {
   const own = route`schedules/${name}`;
   const runs = lazy(["Runs"], async () =>
     list((await get(`${own}/runs?limit=20`)).runs.map(runOf), "It has not run yet."),
@@ -38,6 +41,7 @@ function scheduleOf({ name, text, when, timeZone, projectId, paused, next, failu
       "",
       h("strong", "", name),
       " ",
+      projectRemoved && tag("Its project was removed, so it does not run", "bad"),
       paused && tag("Paused", "warn"),
       untrusted && tag("Untrusted", "warn"),
       failures > 0 && tag(count(failures, "failure"), "bad"),
@@ -45,8 +49,9 @@ function scheduleOf({ name, text, when, timeZone, projectId, paused, next, failu
     h(
       "div",
       "row",
-      button("Run now", runNow, "quiet"),
-      button(paused ? "Resume" : "Pause", () => call("PATCH", own, { paused: !paused }).then(changed), "quiet"),
+      !projectRemoved && button("Run now", runNow, "quiet"),
+      !projectRemoved &&
+        button(paused ? "Resume" : "Pause", () => call("PATCH", own, { paused: !paused }).then(changed), "quiet"),
       button("Remove", remove, "quiet"),
     ),
     h("p", "excerpt", text),

@@ -78,6 +78,7 @@ type Schedule = {
   when: string;
   timeZone: string;
   projectId: string | null;
+  projectRemoved: boolean;
   paused: boolean;
   next: string | null;
   failures: number;
@@ -86,7 +87,17 @@ type Schedule = {
 type Run = { due: string; trigger: string; status: string; eventId: string | null; text: string };
 
 type Note = { id: number; text: string; done: boolean | null; scope: string; untrusted: boolean; items: Note[] };
-type Hit = { text: string; source: string; kind: string; line?: number; page?: number; untrusted: boolean };
+type Hit = {
+  text: string;
+  source: string;
+  kind: string;
+  line?: number;
+  page?: number;
+  untrusted: boolean;
+  outdated: boolean;
+};
+type NoteCopy = { kind: string; id: string; title: string; scope?: string };
+type BinEntry = { id: number; change: string; at: string; expiresAt: string; note: Note };
 type StoredDocument = { source: string; scope: string; addedAt: string; warning?: string };
 
 type Protocol = {
