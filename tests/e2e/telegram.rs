@@ -29,7 +29,7 @@ async fn set(sim: &Instance, key: &str) {
     sim.ok(&["reload"]).await;
 }
 
-async fn is_idle(sim: &Instance) {
+pub async fn is_idle(sim: &Instance) {
     eventually("all is sent", async || {
         sim.count("gateway", "inbox WHERE letter NOT NULL") + sim.count("gateway", "outbox WHERE state != 'unknown'")
             == 0
@@ -37,7 +37,7 @@ async fn is_idle(sim: &Instance) {
     .await;
 }
 
-fn in_group(user: i64, text: &str) -> Value {
+pub fn in_group(user: i64, text: &str) -> Value {
     with(from(user, text), json!({ "chat": { "id": -100, "type": "supergroup" } }))
 }
 
