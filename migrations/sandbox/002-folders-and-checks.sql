@@ -44,3 +44,7 @@ ALTER TABLE effects ADD COLUMN project INTEGER;
 UPDATE effects SET project = 0;
 CREATE INDEX effects_by_project ON effects (project) WHERE project IS NOT NULL;
 CREATE INDEX effects_by_age ON effects (started_at);
+
+-- For a conversation that is erased.
+CREATE INDEX shelves_by_session ON shelves (session);
+CREATE INDEX task_positions_by_session ON task_positions (session);

@@ -65,6 +65,7 @@ pub fn summary(action: &Action) -> String {
         Action::Step { step: Step::Delegate(worker), .. } => format!("Give this task to {worker}"),
         Action::Step { step: Step::TakeResult(maker), .. } => format!("Give the model this result of {maker}"),
         Action::Step { step: Step::Schedule, .. } => "Change your schedules".into(),
+        Action::Step { step: Step::Notes, .. } => "Delete or overwrite many of your notes".into(),
         Action::Step { step: Step::Reply, .. } => "Send this reply".into(),
     }
 }

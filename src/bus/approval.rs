@@ -234,6 +234,8 @@ pub enum Step {
     TakeResult(Name),
     Reply,
     Schedule,
+    /// Deleting or overwriting many of them in one turn.
+    Notes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -48,11 +48,11 @@ fn rename(db: &Connection, _: &Path, Rename { old, new }: Rename) -> anyhow::Res
         "UPDATE protocols SET user = ?2, body = json_set(body, '$.applies_to.user', ?2) WHERE user = ?1 RETURNING id";
     let mut changed = names(db, selectors, [old, new])?;
     let mut conditional =
-        db.prepare("SELECT id, body FROM protocols WHERE NOT base AND instr(body -> 'clauses', 'event.user')")?;
+        db.prepare("SELECT id, body FROM protocols WHERE NOT base AND instr(body -> 'clauses', 'user')")?;
     for (id, body) in conditional.query_map([], |row| row.try_into())?.collect::<Result<Vec<(String, String)>, _>>()? {
         let renamed = in_comparisons(&body, old, new)?;
         if Regex::new(&format!(r"\b{}\b", regex::escape(old)))?.is_match(&renamed) {
-            tell(&format!("Check the protocol {id}: it reads `event.user`, and still has the word {old}."));
+            tell(&format!("Check the protocol {id}: it may read `event.user`, and still has the word {old}."));
         }
         if renamed != body {
             db.execute("UPDATE protocols SET body = ? WHERE id = ?", (renamed, &id))?;

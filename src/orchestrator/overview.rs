@@ -23,7 +23,7 @@ impl Orchestrator {
         if administrator {
             return Ok(Audience::Administrator);
         }
-        let projects = self.effects.projects(&name).await?.iter().map(ToString::to_string).collect();
+        let projects = self.effects.projects(&name).await?.iter().map(|project| project.slug.to_string()).collect();
         Ok(Audience::Member { name, projects })
     }
 

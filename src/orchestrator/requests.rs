@@ -42,7 +42,7 @@ impl Handler for Orchestrator {
             Action::ListSessions { page } => {
                 writer.end(store.run(move |db| sessions::list(db, &owner, &page)).await).await
             }
-            Action::Trace { event } => writer.end(store.run(move |db| trace::of(db, &owner, event)).await).await,
+            Action::Trace { event } => writer.end(store.read(move |db| trace::of(db, &owner, event)).await).await,
             Action::File { id } => match store.run(move |db| files::read(db, &owner, &id)).await {
                 Ok((name, content)) => writer.update_with(&(), &content).await.and(writer.end(Ok(name)).await),
                 Err(failure) => writer.end::<String>(Err(failure)).await,

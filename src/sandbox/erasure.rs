@@ -51,6 +51,17 @@ impl Sandbox {
         self.store.scrub().await
     }
 
+    /// For a conversation that is erased, which alone could have reached that work. Its files go with the next pruning.
+    pub async fn forget_shelved_work(&self, session: &str) -> Result<()> {
+        let session = session.to_owned();
+        let forgotten = self.store.run(move |db| {
+            db.prepare_cached("DELETE FROM shelves WHERE session = ?")?.execute([&session])?;
+            db.prepare_cached("DELETE FROM task_positions WHERE session = ?")?.execute([&session])?;
+            Ok(())
+        });
+        forgotten.await
+    }
+
     /// What the project holds that exists nowhere else, in words.
     async fn only_here(&self, locked: &Locked) -> Result<Vec<String>> {
         let vault = locked.vault(&self.site).await?;

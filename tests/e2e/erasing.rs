@@ -40,6 +40,30 @@ async fn erasing_all_memory_blanks_what_a_task_left_in_the_ledger() {
 }
 
 #[tokio::test]
+async fn no_state_file_holds_a_projects_files_once_it_is_removed_and_memory_is_erased() {
+    for erases_first in [true, false] {
+        let (sim, team) = with_repository(&[("a", "zzcontent\n")]).await;
+        team.will(Triage, [plans(&["cat a"])]);
+        team.will(Implementer, [runs("cat a"), edits("a", "zzcontent", "zzcontent, edited")]);
+        sim.code_and(&["approve"]).await;
+        // No conversation has a part in these.
+        sim.sh("echo zzcontent, by hand >b").await;
+        sim.land("main").await;
+        sim.sh("echo zzcontent, waiting >c").await;
+        sim.propose("main").await;
+        assert_eq!(holders(&sim, "zzcontent").len(), 3);
+        let mut commands = [&["memory", "erase", "--yes"][..], &["project", "remove", "app", "--force"]];
+        commands.rotate_left(usize::from(!erases_first));
+        for command in commands {
+            sim.ok(command).await;
+        }
+        assert_eq!(holders(&sim, "zzcontent"), [""; 0]);
+        assert_holds(&sim.ok(&["audit", "list"]).await, "Land 1 file");
+        sim.ok(&["audit", "verify"]).await;
+    }
+}
+
+#[tokio::test]
 async fn deleting_one_conversation_blanks_what_its_task_left() {
     let (sim, _team, session) = after_a_task().await;
     sim.ok(&["session", "delete", &session]).await;
@@ -87,8 +111,9 @@ async fn telegrams_inbox_and_outbox_keep_nothing_of_an_erased_conversation() {
 }
 
 #[tokio::test]
+#[ignore = "needs root, whose state the fixture is"]
 async fn an_erasure_deletes_the_copies_that_an_upgrade_has_kept() {
-    let Some((sim, _model)) = upgraded(|_| {}).await else { return };
+    let (sim, _model) = upgraded(|_| {}).await;
     let copy = sim.database_file("orchestrator").with_extension("sqlite.before-format-2");
     assert!(copy.exists());
     sim.ok(&["memory", "remove", "1"]).await;

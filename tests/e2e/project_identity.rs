@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     instance::*,
     project::*,
+    project_memory::upgraded,
     worker::{Role::*, *},
 };
 
@@ -150,6 +151,35 @@ async fn an_untracked_file_that_holds_a_key_is_withheld_and_named() {
     team.will(Implementer, [runs("cat later.txt")]);
     sim.code_unasked(&["--include", "later.txt", "look"]).await;
     assert_holds(&team.results(Implementer)[0], &key);
+}
+
+#[tokio::test]
+async fn removing_a_project_says_what_stays() {
+    let sim = with_project("").await;
+    sim.ok(&["memory", "add", "--project", "app", "It uses tabs."]).await;
+    sim.ok(&["schedule", "add", "nightly", "--project", "app", "--cron", "0 3 * * *", "Tidy up."]).await;
+    let said = sim.run(&["project", "remove", "app"]).await.stderr;
+    for part in ["Removed app", "1 note: ", "1 schedule: none runs again"] {
+        assert_holds(&said, part);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, whose state the fixture is"]
+async fn a_project_of_format_1_keeps_its_folder_its_pending_change_and_what_it_withheld() {
+    let (sim, model) = upgraded(|sim| {
+        write_files(&sim.source(), &[("a", "1\n"), (".env", "key\n")]);
+        let update = "UPDATE projects SET source = ?, checkout = json_set(checkout, '$.withheld', json_array('.env'))";
+        sim.database("sandbox").execute(update, [path(&sim.source())]).unwrap();
+    })
+    .await;
+    let team = Team::with(model);
+    let (seen, said) = look_in(&sim, &team, &sim.source(), "ls -A; cat a").await;
+    assert!(seen == ".git\na\n2" && said.contains("Still withheld"), "{seen} {said}");
+    outside(sim.dir.path(), "mv app renamed").await;
+    look_in(&sim, &team, &sim.dir.path().join("renamed"), "true").await;
+    sim.ok(&["project", "gc"]).await;
+    assert_eq!((projects(&sim).await, sim.sh("cat a b").await), (vec!["app in renamed".into()], "2\n3\n".into()));
 }
 
 #[tokio::test]

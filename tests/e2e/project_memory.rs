@@ -163,19 +163,19 @@ async fn a_label_passes_to_the_first_project_of_its_slug_and_to_no_later_one() {
     assert_eq!(counted, json!({ "notes": 1, "documents": 1, "schedules": 0 }).to_string());
 }
 
-/// An instance with the state of format 1, once `change` has had its way with it. None unless the tests run as root,
-/// whose state that is.
-pub async fn upgraded(change: impl FnOnce(&Instance)) -> Option<(Instance, Model)> {
+/// An instance with the state of format 1, once `change` has had its way with it. That state is root's.
+pub async fn upgraded(change: impl FnOnce(&Instance)) -> (Instance, Model) {
     let model = Model::start(Api::Chat).await;
     let mut sim = Instance::new(&config("", &model.card("main", 128_000)));
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.tar.gz");
     outside(&sim.root, &format!("tar -xzf '{fixture}'")).await;
     change(&sim);
     sim.up().await;
-    nix::unistd::Uid::effective().is_root().then_some((sim, model))
+    (sim, model)
 }
 
 #[tokio::test]
+#[ignore = "needs root, whose state the fixture is"]
 async fn what_format_1_stored_goes_with_the_project_that_has_its_slug_at_the_upgrade() {
     // Only a document has the label, so only the library knows of it.
     let relabel = |sim: &Instance| {
@@ -184,7 +184,7 @@ async fn what_format_1_stored_goes_with_the_project_that_has_its_slug_at_the_upg
             UPDATE records SET shelf = 99, first = first + (98 << 36) WHERE origin = 'document'";
         sim.library().execute_batch(shelf).unwrap();
     };
-    let Some((sim, _model)) = upgraded(relabel).await else { return };
+    let (sim, _model) = upgraded(relabel).await;
     // The services bind labels as they start, with nobody asking.
     let bound = "SELECT 1 FROM project_keys WHERE project_id NOT NULL";
     let is_bound = || sim.database("orchestrator").prepare(bound).map_or(true, |mut query| query.exists([]).unwrap());

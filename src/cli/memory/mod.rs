@@ -247,8 +247,7 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
 
 /// What becomes of the person's notes, documents and schedules of a project. None if they have none.
 ///
-/// Call it just before the project is removed: it also ties to that project what anyone has stored under its slug.
-#[expect(dead_code, reason = "`project remove` is to call it")]
+/// Call it just before the project is removed or unshared: it also ties to that project what anyone has stored under its slug.
 pub async fn describe_what_stays(instance: &Instance, slug: &Name) -> Result<Option<String>> {
     let gateway = Gateway::new(instance)?;
     // A login leads to another machine, whose projects are not these.

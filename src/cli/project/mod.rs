@@ -261,14 +261,21 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
 
 async fn remove(instance: &Instance, slug: Name, force: bool) -> Result<()> {
     let project = find(instance, &slug).await?;
+    let what_stays = super::memory::describe_what_stays(instance, &slug).await?;
     manage::<()>(instance, Manage::Remove { project: slug.clone(), force }).await?;
     State::of(&project.id).map(State::delete).unwrap_or_default();
     remark(&format!("Removed {slug}, with its drafts, shares and grants. Your own folder is untouched."));
+    if let Some(what_stays) = what_stays {
+        remark(&what_stays);
+    }
     Ok(())
 }
 
 async fn share(instance: &Instance, project: Name, person: Name, is_shared: bool, output: Output) -> Result<()> {
     super::user::must_exist(instance, if is_shared { &person } else { "" })?;
+    if !is_shared {
+        super::memory::describe_what_stays(instance, &project).await?;
+    }
     let people: Vec<String> = manage(instance, Manage::Share { project, person, is_shared }).await?;
     output.value(&people, |people| {
         format!("It is shared with {}.", if people.is_empty() { "nobody".into() } else { people.join(", ") })

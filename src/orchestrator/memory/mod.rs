@@ -63,9 +63,6 @@ pub const DEFAULT_TOKENS: usize = 2000;
 /// Enough for a local server to load its model.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// In the name of the copy of a database that an upgrade keeps.
-const SNAPSHOT_MARK: &str = ".before-format-";
-
 /// Runs `work` to its end even if its caller goes away, as when a turn is cancelled.
 async fn to_its_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(work).await.map_err(|error| Kind::Failed.because(error))?
@@ -161,32 +158,12 @@ impl Memory {
         shelves.await
     }
 
-    /// When this returns, what was deleted of this person's is gone from the library's files. So are the copies of
-    /// both databases that an upgrade has kept, which cannot be erased in part.
+    /// When this returns, what was deleted of this person's is gone from the library's files. So is the copy that an
+    /// upgrade has kept of it, which cannot be erased in part.
     pub async fn scrub(self: &Arc<Self>, owner: &str) -> Result<()> {
         self.catch_up(owner).await?;
         self.wipe(owner).await?;
-        self.library().await?.scrub().await?;
-        self.delete_snapshots().await
-    }
-
-    async fn delete_snapshots(&self) -> Result<()> {
-        let file = self.file.clone();
-        let deleted = tokio::task::spawn_blocking(move || {
-            for entry in file.with_file_name("").read_dir()? {
-                let entry = entry?;
-                if entry.file_name().to_string_lossy().contains(SNAPSHOT_MARK) {
-                    match std::fs::remove_file(entry.path()) {
-                        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
-                        _ => {}
-                    }
-                }
-            }
-            Ok(())
-        });
-        deleted.await.map_err(std::io::Error::other).flatten().map_err(|error| {
-            Kind::Failed.because(format_args!("cannot delete the copy that the last upgrade has kept: {error}"))
-        })
+        self.library().await?.scrub().await
     }
 
     /// How many chunks wait for a vector, and what keeps them waiting.

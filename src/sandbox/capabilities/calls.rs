@@ -60,6 +60,7 @@ impl Sandbox {
     }
 
     pub async fn forget_session(&self, owner: &str, session: &str) -> Result<()> {
+        self.forget_shelved_work(session).await?;
         disk::delete_dir(&self.session_dir(owner, session)).await
     }
 

@@ -43,7 +43,7 @@ pub async fn permit_loss(permit: &Permit<'_>, author: &Author, note: i64) -> Res
         Err(failure) => Err(failure),
     });
     let Some(Question { content, is_answered }) = asked.await? else { return Ok(None) };
-    let action = approval::Action::Step { step: approval::Step::Call(NOTE.name.parse()?), content };
+    let action = approval::Action::Step { step: approval::Step::Notes, content };
     // The gate holds the turn's journal while a call runs, so the answer is passed on as a note.
     let mut answers = Journal::new(permit.store(), &scope.live.event, lane, Lane::default());
     let answer = match consent::ask(scope, &mut answers, "notes", SUBJECT, action, Vec::new()).await {
