@@ -27,10 +27,11 @@ pub fn outside(listed: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// For a path that may be a folder.
+/// For a path that may be a folder. No link is followed.
 pub fn is_cache(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let matches = |pattern: &str| pattern.strip_prefix('*').map_or(name == pattern, |end| name.ends_with(end));
     PATTERNS.iter().any(|pattern| matches(pattern.trim_end_matches('/')))
-        || MARKERS.iter().any(|marker| path.join(marker).exists())
+        || (path.symlink_metadata().is_ok_and(|found| found.is_dir())
+            && MARKERS.iter().any(|marker| path.join(marker).symlink_metadata().is_ok()))
 }

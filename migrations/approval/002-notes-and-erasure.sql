@@ -7,6 +7,7 @@ CREATE TABLE reported (
 ) STRICT, WITHOUT ROWID;
 
 -- Whose work a request is about, which in a shared project may not be its owner's, and the slug of its project.
+-- A request that has been erased has no row.
 CREATE TABLE origins (
     request TEXT PRIMARY KEY REFERENCES requests ON DELETE CASCADE,
     person  TEXT NOT NULL,

@@ -16,13 +16,25 @@ CREATE TABLE task_positions (
     PRIMARY KEY (project, session)
 ) STRICT, WITHOUT ROWID;
 
+INSERT OR IGNORE INTO task_positions
+    SELECT project, session, checkout -> 'position' FROM drafts JOIN projects ON projects.id = project
+    WHERE session NOT NULL AND checkout -> 'position' NOT NULL;
+UPDATE proposals SET proposal = json_set(
+    proposal, '$.snapshot.position', json((SELECT checkout -> 'position' FROM projects WHERE id = project))
+) WHERE proposal ->> 'snapshot' NOT NULL;
+
+-- The branch that a landing was for.
+ALTER TABLE landings ADD COLUMN position TEXT NOT NULL DEFAULT 'null';
+
 -- Approved changes for a branch that the project is not on, until the folder is back there.
 CREATE TABLE held_changes (
     id       INTEGER PRIMARY KEY AUTOINCREMENT,
     project  INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
     position TEXT NOT NULL,
     base     TEXT NOT NULL,
-    head     TEXT NOT NULL
+    head     TEXT NOT NULL,
+    -- The project's newest landing when it was set aside.
+    landing  INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX held_changes_by_project ON held_changes (project);
 

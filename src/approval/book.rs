@@ -25,7 +25,7 @@ use crate::{
 
 /// A member's landings in another's project count as the member's, so they never use up the owner's.
 const MAX_PENDING_PER_PERSON: u32 = 200;
-/// So many of a project's requests are deleted in one transaction, each with a diff of up to 8 MiB.
+/// So many of a project's requests are blanked in one transaction, each with a diff of up to 8 MiB.
 const ERASED_AT_ONCE: u32 = 16;
 
 /// One transaction, at one time.
@@ -88,13 +88,15 @@ impl Book<'_> {
         Ok(query.query_row([request], |row| row.get(0))?)
     }
 
-    pub fn action(&self, request: &Request) -> Result<(Action, Vec<Demand>)> {
+    /// None once it has been erased.
+    pub fn action(&self, request: &Request) -> Result<Option<(Action, Vec<Demand>)>> {
         let query = "SELECT action, demands FROM actions WHERE request = ?";
-        let (Json::<Action>(action), Json(demands)) = self.db.query_row(query, [&request.id], |row| row.try_into())?;
-        if action.digest() != request.digest {
+        let (Json::<Option<Action>>(action), Json(demands)) =
+            self.db.query_row(query, [&request.id], |row| row.try_into())?;
+        if action.as_ref().is_some_and(|action| action.digest() != request.digest) {
             return Err(Kind::Failed.because("the stored action is not the one that was asked for; deny it"));
         }
-        Ok((action, demands))
+        Ok(action.map(|action| (action, demands)))
     }
 
     /// The live grants of one owner, or of all.
@@ -289,7 +291,7 @@ impl Book<'_> {
         )
     }
 
-    /// Deletes some of these requests, and gives whether there were any.
+    /// Blanks the content of some of these requests, and gives whether there were any.
     pub fn erase_some(&mut self, person: &str, what: &Erasure) -> Result<bool> {
         let found = match what {
             Erasure::Events(events) => self.requests(
@@ -305,7 +307,13 @@ impl Book<'_> {
         };
         for request in &found {
             self.apply(request.withdraw("it was erased".into()))?;
-            self.db.prepare_cached("DELETE FROM requests WHERE id = ?")?.execute([&request.id])?;
+            for blank in [
+                "UPDATE actions SET action = 'null', demands = '[]' WHERE request = ?",
+                "UPDATE requests SET reason = iif(state = 'withdrawn', 'it was erased', '') WHERE id = ?",
+                "DELETE FROM origins WHERE request = ?",
+            ] {
+                self.db.prepare_cached(blank)?.execute([&request.id])?;
+            }
         }
         Ok(!found.is_empty())
     }

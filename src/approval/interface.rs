@@ -11,7 +11,7 @@ use super::{
     audit,
     book::Book,
     machine::{self, Answer, Request},
-    prompt, records,
+    records,
     remote::Remote,
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
         privilege::Privilege,
         remote::{Choice, Decision},
     },
-    failure::{self, Failure, Kind},
+    failure::{self, Kind},
 };
 
 pub struct Interface {
@@ -68,11 +68,7 @@ impl Interface {
         id: String,
     ) -> Result<(ApprovalRecord, zbus::OwnedFd, zbus::OwnedFd)> {
         let person = self.access.person(&call).await?;
-        let found = self.approval.transact(move |book| records::with_action(book, &person, &id));
-        let (record, (action, demands)) = found.await?;
-        // A diff can have megabytes, each character of which is looked at.
-        let worded = tokio::task::spawn_blocking(move || prompt::parts(&action, &demands));
-        let (diff, details) = worded.await.map_err(Failure::from)?;
+        let (record, (diff, details)) = records::with_prompt(&self.approval, person, id).await?;
         Ok((record, bus::as_file(diff.as_bytes())?, bus::as_file(details.as_bytes())?))
     }
 
@@ -156,7 +152,7 @@ fn privileges(book: &Book, request: &Request) -> failure::Result<Vec<Privilege>>
     if request.kind != CAPABILITY {
         return Ok(Vec::new());
     }
-    let lends = matches!(book.action(request)?.0, Action::Alter(change) if change.verb == Verb::Enable && change.record.borrows());
+    let lends = matches!(book.action(request)?, Some((Action::Alter(change), _)) if change.verb == Verb::Enable && change.record.borrows());
     Ok([Privilege::Capabilities].into_iter().chain(lends.then_some(Privilege::Sharing)).collect())
 }
 

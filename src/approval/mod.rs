@@ -91,7 +91,7 @@ impl Approval {
         Ok(value)
     }
 
-    /// When this returns, no file of the broker's holds those requests.
+    /// When this returns, no file of the broker's holds the content of those requests.
     async fn erase(&self, person: String, what: Erasure) -> Result<()> {
         let wanted = Arc::new((person, what));
         loop {

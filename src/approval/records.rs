@@ -1,6 +1,7 @@
 //! Requests and grants as people are shown them.
 
 use super::{
+    Approval,
     book::Book,
     machine::{self, Request},
     prompt,
@@ -8,7 +9,7 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Action, Demand, State},
+        approval::State,
         interfaces::{ActionRecord, ApprovalRecord, GrantRecord},
     },
     failure::Result,
@@ -24,9 +25,23 @@ pub fn pending(book: &Book, is_wanted: impl Fn(&Request) -> Result<bool>) -> Res
     Ok(records)
 }
 
-pub fn with_action(book: &Book, person: &Person, id: &str) -> Result<(ApprovalRecord, (Action, Vec<Demand>))> {
-    let request = book.visible(person, id)?;
-    Ok((record(book, &request)?, book.action(&request)?))
+/// A request, with its diffs and the rest of its prompt.
+pub async fn with_prompt(
+    approval: &Approval,
+    person: Person,
+    id: String,
+) -> Result<(ApprovalRecord, (String, String))> {
+    let found = approval.transact(move |book| {
+        let request = book.visible(&person, &id)?;
+        Ok((record(book, &request)?, book.action(&request)?))
+    });
+    let (record, action) = found.await?;
+    let parts = match action {
+        // A diff can have megabytes, each character of which is looked at.
+        Some((action, demands)) => tokio::task::spawn_blocking(move || prompt::parts(&action, &demands)).await?,
+        None => (String::new(), format!("All but its summary has been erased.\n{}", record.action.summary)),
+    };
+    Ok((record, parts))
 }
 
 fn record(book: &Book, request: &Request) -> Result<ApprovalRecord> {

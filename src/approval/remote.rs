@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use super::{Approval, book::Book, machine::Answer, prompt, records};
+use super::{Approval, book::Book, machine::Answer, records};
 use crate::{
     bus::{
         access::Person,
@@ -63,10 +63,10 @@ impl Handler for Remote {
                 writer.end(approval.transact(|book| records::grants(book, &person(owner))).await).await
             }
             Request::Show { owner, id } => {
-                let found = approval.transact(move |book| records::with_action(book, &person(owner), &id));
-                let shown = found.await.map(|(record, (action, demands))| {
-                    let mut shown = Shown::new(record, prompt::parts(&action, &demands));
-                    shown.answers.retain(|choice| permits(allowed, action.kind(), *choice));
+                let shown = records::with_prompt(approval, person(owner), id).await.map(|(record, parts)| {
+                    let kind = record.action.kind.clone();
+                    let mut shown = Shown::new(record, parts);
+                    shown.answers.retain(|choice| permits(allowed, &kind, *choice));
                     shown
                 });
                 writer.end(shown).await

@@ -56,7 +56,7 @@ pub enum Request {
     Withdraw { effect: Effect, reason: String },
     /// Revokes a person's grants for a slug that is about to name another project, or none. Ends with nothing.
     Forget { owner: String, project: Name },
-    /// Deletes requests with their diffs and prompts, after withdrawing those that are open. Ends with nothing.
+    /// Blanks the diffs and prompts of requests, after withdrawing those that are open. Ends with nothing.
     Erase { person: String, what: Erasure },
     /// The same for a capability that is removed or replaced; without an owner, everyone's. Ends with nothing.
     ForgetCapability { owner: Option<String>, id: Id },
@@ -68,7 +68,7 @@ pub enum Request {
     Redeemed { effect: Effect, digest: String },
 }
 
-/// Which of a person's requests to delete. Their records in the audit stay.
+/// Which of a person's requests to blank. Their summaries and digests stay, and so does the audit.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Erasure {
     /// Those that the turns of these events made.

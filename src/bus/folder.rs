@@ -117,6 +117,18 @@ pub struct Branch {
     pub is_new: bool,
 }
 
+/// What `sim-one project undo` did.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undone {
+    /// The files that the landing had changed, in words.
+    pub undone: String,
+    /// The landing's branch, if the project's own files are not changed.
+    pub held_for: Option<Position>,
+    /// The branches whose approved commits had that change, and are no longer made.
+    pub dropped_commits: Vec<String>,
+}
+
 /// A path as `git fast-import` reads it, whatever its bytes.
 pub fn quoted_path(path: &[u8]) -> String {
     let bytes = path

@@ -92,7 +92,7 @@ pub enum Manage {
     /// The folder now has this change. Ends with nothing.
     Applied { project: Name, change: PendingChange },
     /// The person's repository now has these commits, or cannot take them. Ends with nothing.
-    Delivered { project: Name, branch: Branch },
+    Delivered { project: Name, branch: Branch, has_switched: bool },
     /// Ends with whether the person has copied this toolchain in.
     HasCopy { toolchain: PathBuf },
     /// A tar archive of it follows. Ends with nothing.
@@ -105,8 +105,8 @@ pub enum Manage {
     List,
     /// Ends with a [`Project`].
     Set { project: Name, settings: Box<Settings> },
-    /// Ends with the files that the undone landing had changed.
-    Undo { project: Name },
+    /// Ends with an `Undone`.
+    Undo { project: Name, folder_is_on: Option<Position> },
     /// What has landed and the source folder lacks, as the output of a patch. Ends with nothing.
     Landed { project: Name },
     /// The project's files, as the output of a tar archive. Ends with nothing.

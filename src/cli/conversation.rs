@@ -11,7 +11,10 @@ use super::{
     project::{Folder, Overrides},
     reply, tui,
 };
-use crate::{bus::chat::Turn, name::Name};
+use crate::{
+    bus::chat::{TaskStatus, Turn},
+    name::Name,
+};
 
 /// What goes with each message.
 #[derive(Clone, Default)]
@@ -55,7 +58,10 @@ impl Conversation {
         let Some(folder) = &self.folder else { return Ok(true) };
         let mut folder = folder.lock().await;
         folder.note_session(&turn.session_id)?;
-        Ok(folder.apply(&Overrides::default()).await?.is_clean())
+        let report = folder.apply(&Overrides::default()).await?;
+        let has_landed = turn.tasks.iter().any(|task| task.status == TaskStatus::Landed);
+        let is_held = has_landed && report.has_held && !report.has_applied;
+        Ok(report.is_clean() && !is_held)
     }
 
     /// One turn, printed as it runs.

@@ -119,7 +119,7 @@ impl Sandbox {
         self.store.scrub().await
     }
 
-    /// For a project that a person loses: revokes their grants for it, and deletes its requests with their diffs.
+    /// For a project that a person loses: revokes their grants for it, and blanks the diffs of its requests.
     pub async fn forget_project(&self, person: &str, slug: &Name) -> Result<()> {
         self.revoke_grants(person, slug).await?;
         self.consult(&approval::Request::Erase { person: person.into(), what: Erasure::Project(slug.clone()) }).await

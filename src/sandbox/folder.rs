@@ -24,7 +24,10 @@ use crate::{
 
 /// Sets an approved change aside, for the branch that it was made for.
 pub fn hold(db: &Connection, project: i64, position: &Position, base: &str, head: &str) -> Result<()> {
-    db.execute("INSERT INTO held_changes VALUES (NULL, ?, ?, ?, ?)", (project, Json(position), base, head))?;
+    db.execute(
+        "INSERT INTO held_changes SELECT NULL, ?1, ?2, ?3, ?4, ifnull(max(id), 0) FROM landings WHERE project = ?1",
+        (project, Json(position), base, head),
+    )?;
     Ok(())
 }
 
@@ -180,11 +183,21 @@ impl Sandbox {
         marked.await.map(drop)
     }
 
-    pub async fn mark_delivered(&self, owner: &str, slug: &Name, branch: Branch) -> Result<()> {
+    /// With `has_switched`, the folder is now on that branch, and the next task is for it.
+    pub async fn mark_delivered(&self, owner: &str, slug: &Name, branch: Branch, has_switched: bool) -> Result<()> {
         let locked = self.lock(owner, slug).await?;
-        let row = (locked.project.id, branch.name, branch.tip);
-        let deliver =
-            "UPDATE branches SET delivered = tip = ?3, base = ?3, is_new = 0 WHERE project = ?1 AND name = ?2";
-        self.store.run(move |db| Ok(db.execute(deliver, row).map(drop)?)).await
+        let project = locked.project.id;
+        let marked = self.store.run(move |db| {
+            db.execute(
+                "UPDATE branches SET delivered = tip = ?3, base = ?3, is_new = 0 WHERE project = ?1 AND name = ?2",
+                (project, &branch.name, &branch.tip),
+            )?;
+            if has_switched {
+                let switch = "UPDATE projects SET checkout = json_set(checkout, '$.position', json(?)) WHERE id = ?";
+                db.execute(switch, (Json(Position::Branch(branch.name)), project))?;
+            }
+            Ok(())
+        });
+        marked.await
     }
 }

@@ -32,6 +32,14 @@ struct HistoryPack {
     name: String,
 }
 
+/// What a view does when only the repository's `HEAD` has moved.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Head {
+    Follow,
+    /// Work that is under way keeps the history that it began with, on which its own commits and stashes rest.
+    Keep,
+}
+
 /// What a view was made for.
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -81,6 +89,15 @@ async fn history_packs(locked: &Locked, vault: &Vault, head: &str) -> Result<Vec
     Ok(history)
 }
 
+/// Whether the `.git` among these files has a stash, or a branch besides its first. No link in it is followed.
+fn has_own_refs(files: &Path) -> bool {
+    let is_folder = |path: &str| files.join(path).symlink_metadata().is_ok_and(|found| found.is_dir());
+    let has = |path: &str| files.join(path).symlink_metadata().is_ok();
+    let has_branches = || files.join(".git/refs/heads").read_dir().is_ok_and(|mut branches| branches.nth(1).is_some());
+    [".git", ".git/refs", ".git/refs/heads"].into_iter().all(is_folder)
+        && (has(".git/refs/stash") || has(".git/packed-refs") || has_branches())
+}
+
 impl Locked {
     /// The file that lists the packs of the history.
     pub fn history_list(&self) -> PathBuf {
@@ -100,16 +117,17 @@ impl Locked {
 
 impl Sandbox {
     /// Brings the draft's view up to date. Gives the commit that stands for the draft's base there.
-    pub async fn update_view(&self, locked: &Locked, draft: &Draft) -> Result<String> {
+    pub async fn update_view(&self, locked: &Locked, draft: &Draft, on_move: Head) -> Result<String> {
         let view = locked.view_dir(&draft.name);
         let head = locked.project.checkout.head.clone();
         let contents_file = view.join("contents.json");
         if let Some(contents) = read::<Contents>(&contents_file)
-            && contents.head == head
+            && (contents.head == head || on_move == Head::Keep)
             && contents.base == draft.base
         {
             return Ok(contents.commit);
         }
+        let is_first = !view.exists();
         disk::delete_file(&contents_file)?;
         let pack_dir = view.join("objects/pack");
         disk::create_dir(&locked.git_dir().join(VIEWS_DIR))?;
@@ -125,19 +143,23 @@ impl Sandbox {
         for file in names.iter().flat_map(|name| packs::pack_files(name)) {
             disk::link(&locked.git_dir().join(HISTORY_DIR).join(&file), &pack_dir.join(&file))?;
         }
+        let dir = format!("{VIEWS_DIR}/{}/objects/pack", draft.name);
         let tree = vault.tree(&draft.base).await?;
         let commit = match &head {
             Some(head) if vault.tree(head).await? == tree => head.clone(),
             _ => {
                 let commit = vault.commit(&tree, head.as_deref().as_slice(), "Uncommitted work").await?;
-                let dir = format!("{VIEWS_DIR}/{}/objects/pack", draft.name);
                 names.push(vault.write_pack(&dir, std::slice::from_ref(&commit), head.as_slice(), Effort::Fast).await?);
                 commit
             }
         };
-        // What a person has stashed in a draft that only they use needs the base that it was made on.
-        let stash = locked.files_dir(&draft.name).join(".git/refs/stash");
-        if draft.session.is_some() || stash.symlink_metadata().is_err() {
+        if draft.session.is_none() && has_own_refs(&locked.files_dir(&draft.name)) {
+            // Only its owner uses such a draft, and their stash or branch needs the base that it was made on. Under
+            // format 1 that was a commit of the vault's.
+            if is_first && vault.has(&draft.prepared).await {
+                vault.write_pack(&dir, std::slice::from_ref(&draft.prepared), head.as_slice(), Effort::Fast).await?;
+            }
+        } else {
             packs::keep_only(&pack_dir, &Vec::from_iter(names.iter().map(String::as_str)))?;
         }
         for file in ["shallow", "info/exclude"] {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
     },
     failure::{Kind, Result},
     name::Name,
+    store::Json,
     text,
 };
 
@@ -59,29 +60,20 @@ pub fn perform(
     session: &str,
 ) -> Result<Landing> {
     let approval::Landing { base, commit, files, checks, .. } = action;
-    let held_for = snapshot.held_for(project).cloned();
-    match &held_for {
-        Some(position) => folder::hold(db, project.id, position, base, commit)?,
-        None => projects::move_head(db, project.id, base, commit)?,
-    }
     db.execute(
         "UPDATE drafts SET landed = ?1, base = iif(base = ?3, ?1, base) WHERE id = ?2",
         (&snapshot.commit, snapshot.draft, &snapshot.base),
     )?;
     let paths: Vec<_> = files.iter().map(|file| &*file.path).collect();
     let summary = text::one_line(&paths.join(", "), 200);
-    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?)", (project.id, base, commit, summary, session))?;
-    Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone(), held_for })
-}
-
-/// Takes a landing out of the held change that ends with it. Gives false if there is none.
-fn undo_held(db: &Connection, project: i64, landing: i64, before: &str, after: &str) -> Result<bool> {
-    if db.execute("UPDATE held_changes SET head = ? WHERE project = ? AND head = ?", (before, project, after))? == 0 {
-        return Ok(false);
+    let row = (project.id, base, commit, summary, session, Json(&snapshot.position));
+    db.execute("INSERT INTO landings VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)?;
+    let held_for = snapshot.held_for(project).cloned();
+    match &held_for {
+        Some(position) => folder::hold(db, project.id, position, base, commit)?,
+        None => projects::move_head(db, project.id, base, commit)?,
     }
-    db.execute("DELETE FROM held_changes WHERE project = ? AND head = base", [project])?;
-    db.execute("DELETE FROM landings WHERE id = ?", [landing])?;
-    Ok(true)
+    Ok(Landing::Landed { commit: commit.clone(), files: files.len(), checks: checks.clone(), held_for })
 }
 
 impl Sandbox {
@@ -187,30 +179,5 @@ impl Sandbox {
         }
         let commit = vault.commit(&merged.tree, &[head], &format!("Land the draft {}", snapshot.name)).await?;
         self.offer(locked, &vault, wish, snapshot, commit).await
-    }
-
-    /// Takes the last landing out again, by a further commit, and gives the files that it had changed.
-    pub async fn undo(&self, owner: &str, slug: &Name) -> Result<String> {
-        let locked = self.lock(owner, slug).await?;
-        let (project, head) = (locked.project.id, locked.project.head.clone());
-        let last = self.store.run(move |db| {
-            let query = "SELECT id, before, after, summary FROM landings WHERE project = ? ORDER BY id DESC";
-            Ok(db.query_row(query, [project], |row| row.try_into()).optional()?)
-        });
-        let (id, before, after, summary): (i64, String, String, String) =
-            last.await?.ok_or_else(|| Kind::NotFound.because(format_args!("`{slug}` has no landing to undo")))?;
-        let landing = (before.clone(), after.clone());
-        if self.store.run(move |db| undo_held(db, project, id, &landing.0, &landing.1)).await? {
-            return Ok(summary);
-        }
-        let vault = locked.vault(&self.site).await?;
-        let tree = vault.replay(&after, &before, &head).await.map_err(|failure| failure.during("cannot undo it"))?;
-        let commit = vault.commit(&tree, &[&head], "Undo the last landing").await?;
-        let undone = self.store.run(move |db| {
-            projects::move_head(db, project, &head, &commit)?;
-            db.execute("DELETE FROM landings WHERE id = ?", [id])?;
-            Ok(summary)
-        });
-        undone.await
     }
 }

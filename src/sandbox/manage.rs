@@ -100,7 +100,11 @@ impl Sandbox {
                 Kind::Conflict.because(format_args!("you have a project `{slug}` already; give another with --slug"))
             );
         }
-        self.revoke_grants(&owner, &slug).await?;
+        // It takes the place of a shared project of that slug. Grants that were made for the bare slug are meant for it.
+        let key = (owner.clone(), slug.clone());
+        if self.store.run(move |db| sharing::owner_of(db, key.0, &key.1)).await? != owner {
+            self.revoke_grants(&owner, &slug).await?;
+        }
         // The row comes last, so whatever is here without one is half made or half removed.
         let dir = projects::dir(&self.site, &owner, &slug, repository);
         disk::delete_dir(&dir).await?;

@@ -32,6 +32,7 @@ mod sessions;
 mod sharing;
 mod task;
 mod toolchains;
+mod undo;
 mod vault;
 mod work;
 

@@ -3,6 +3,7 @@ SELECT head FROM projects WHERE id = ?1
 UNION SELECT applied FROM projects WHERE id = ?1
 UNION SELECT checkout ->> 'head' FROM projects WHERE id = ?1
 UNION SELECT base FROM drafts WHERE project = ?1
+UNION SELECT prepared FROM drafts WHERE project = ?1 AND session IS NULL AND prepared != ''
 UNION SELECT landed FROM drafts WHERE project = ?1
 UNION SELECT saved.base FROM saved_drafts saved JOIN drafts USING (id) WHERE project = ?1
 UNION SELECT tree FROM saved_drafts JOIN drafts USING (id) WHERE project = ?1

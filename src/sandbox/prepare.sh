@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Runs in a task when its files are new or have a new base. Arguments: the commit of that base, and whether the
-# repository is to be `new` or `kept`.
+# repository is to be `kept`, `new`, or new with the change `staged`.
 base=$1 repository=$2
 
 # A repository of the draft's own, for `git status` and build scripts. The broker never reads it.
@@ -11,7 +11,10 @@ git init --quiet --initial-branch=main --template= &&
     cp /sim-one/git/index .git/index &&
     { [ ! -e /sim-one/git/shallow ] || cp /sim-one/git/shallow .git/; } &&
     git -c core.hooksPath=/dev/null update-ref HEAD "$base" &&
-    git -c core.hooksPath=/dev/null reset --quiet --no-refresh
+    git diff-index --cached --name-only --no-renames -z HEAD >/tmp/changed &&
+    git -c core.hooksPath=/dev/null reset --quiet --no-refresh &&
+    { [ "$repository" != staged ] || git update-index --add --remove --replace -z --stdin </tmp/changed; }
+rm -f /tmp/changed
 
 # bubblewrap 0.8 has no overlay. Each cached crate gets a link, beside which new ones are written. Cargo rewrites its
 # index, so the entries that the lock file names are copied.

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     bus::{
         approval::{self, Action, Effect, Request, Standing, State},
+        forge::Deed,
         sandbox::Landing,
         work::{Clearance, What},
     },
@@ -59,14 +60,17 @@ impl Proposal {
 
     /// Those that it needs to keep.
     pub fn commits(&self) -> impl Iterator<Item = &str> {
-        let known = if let Action::Publish(publication) = &self.action { &publication.known[..] } else { &[] };
-        let own = self
-            .landing()
-            .map(|landing| &landing.commit)
-            .into_iter()
-            .chain(self.snapshot.as_ref().map(|snapshot| &snapshot.commit))
-            .chain(self.landing().map(|landing| &landing.base));
-        own.chain(known).map(String::as_str).chain(self.action.commit())
+        let mut commits = Vec::from_iter(self.snapshot.as_ref().map(|snapshot| &snapshot.commit));
+        commits.extend(self.landing().into_iter().flat_map(|landing| [&landing.base, &landing.commit]));
+        if let Action::Publish(publication) = &self.action {
+            commits.extend(&publication.known);
+            for deed in &publication.deeds {
+                if let Deed::Push { commit, .. } = deed {
+                    commits.push(commit);
+                }
+            }
+        }
+        commits.into_iter().map(String::as_str).chain(self.action.commit())
     }
 
     /// The part of a publication that stays on this machine.

@@ -142,8 +142,8 @@ async fn manage(
             writer.end(sent).await
         }
         Manage::Applied { project, change } => writer.end(sandbox.mark_applied(&owner, &project, change).await).await,
-        Manage::Delivered { project, branch } => {
-            writer.end(sandbox.mark_delivered(&owner, &project, branch).await).await
+        Manage::Delivered { project, branch, has_switched } => {
+            writer.end(sandbox.mark_delivered(&owner, &project, branch, has_switched).await).await
         }
         Manage::HasCopy { toolchain } => {
             writer.end(toolchains::copy_dir(&sandbox.site, &owner, &toolchain).map(|dir| dir.exists())).await
@@ -160,7 +160,7 @@ async fn manage(
         Manage::Files { project } => writer.end(sandbox.files_of(&owner, &project).await).await,
         Manage::List => writer.end(sandbox.list(owner).await).await,
         Manage::Set { project, settings } => writer.end(sandbox.set(&owner, &project, *settings).await).await,
-        Manage::Undo { project } => writer.end(sandbox.undo(&owner, &project).await).await,
+        Manage::Undo { project, folder_is_on } => writer.end(sandbox.undo(&owner, &project, folder_is_on).await).await,
         Manage::Landed { project } => {
             let sent = sandbox.send_landed(&owner, &project, writer).await;
             writer.end(sent).await

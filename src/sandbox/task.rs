@@ -19,6 +19,7 @@ use super::{
     disk,
     downloads::{Downloads, Licence},
     drafts::{Draft, OnConflict, Place},
+    git_view::Head,
     projects::{self, Locked},
     toolchains::{self, HOME},
     vault,
@@ -67,6 +68,15 @@ pub struct WorkDirs {
     pub home: PathBuf,
     /// The name of the vault's index of those files.
     pub index: String,
+}
+
+/// What becomes of the `.git` among a task's files as they are set up.
+#[derive(Clone, Copy)]
+pub enum Repository {
+    Kept,
+    New,
+    /// New, and with the change in its index, so that `git ls-files` lists what a clone of the result would have.
+    Staged,
 }
 
 /// Keeps a session's task alive between its commands.
@@ -164,8 +174,12 @@ impl Task {
     }
 
     /// Sets up what commands expect of their files. All of it is a convenience, so a task in which it fails is usable.
-    pub async fn run_preparation(&self, commit: &str, with_new_repository: bool) -> Result<()> {
-        let repository = if with_new_repository { "new" } else { "kept" };
+    pub async fn run_preparation(&self, commit: &str, repository: Repository) -> Result<()> {
+        let repository = match repository {
+            Repository::Kept => "kept",
+            Repository::New => "new",
+            Repository::Staged => "staged",
+        };
         let script = ["sh", "-c", include_str!("prepare.sh"), "prepare", commit, repository];
         let mut process = self.cell.spawn(script.map(Into::into).into()).await?;
         let ended = async { while !matches!(process.next().await, Event::Ended(_)) {} };
@@ -197,7 +211,8 @@ impl Sandbox {
         if running.is_none() && draft.session.is_none() {
             self.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
         }
-        let commit = self.update_view(&locked, &draft).await?;
+        let head = if running.is_none() && draft.session.is_none() { Head::Follow } else { Head::Keep };
+        let commit = self.update_view(&locked, &draft, head).await?;
         let task = match running {
             Some(task) => task,
             None => {
@@ -297,7 +312,7 @@ impl Sandbox {
             return Ok(());
         }
         self.tasks.take_tree(draft.id);
-        task.run_preparation(commit, draft.session.is_some()).await?;
+        task.run_preparation(commit, if draft.session.is_some() { Repository::New } else { Repository::Kept }).await?;
         *prepared = commit.into();
         let row = (commit.to_owned(), draft.id);
         self.store.run(move |db| Ok(db.execute("UPDATE drafts SET prepared = ? WHERE id = ?", row).map(drop)?)).await

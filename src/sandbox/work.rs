@@ -8,6 +8,7 @@ use super::{
     checks,
     command::{Input, Job},
     drafts::{OnConflict, Place, Which},
+    git_view::Head,
     projects,
     proposals::Wish,
     sharing,
@@ -144,6 +145,7 @@ impl<'a> Worker<'a> {
         let (locked, mut draft) = self.sandbox.open_draft(&self.place).await?;
         self.sandbox.note_position(&locked, &self.session).await?;
         self.sandbox.catch_up(&locked, &mut draft, OnConflict::StayBehind).await?;
+        self.sandbox.update_view(&locked, &draft, Head::Follow).await?;
         let (vault, tree) = self.sandbox.snapshot(&locked, &draft).await?;
         let project = locked.into_project();
         let (changes, names, overview) = tokio::join!(

@@ -72,6 +72,95 @@ async fn whatever_is_in_the_way_nothing_is_applied_until_the_person_chooses() {
 }
 
 #[tokio::test]
+async fn a_file_that_cannot_move_is_not_deleted_when_the_rest_is_applied() {
+    let (sim, team) = with_repository(&[("a", "1\n"), ("dir/b", "b\n"), ("c", "c\n")]).await;
+    sim.at_home("echo uncommitted | tee -a dir/b c").await;
+    let script = "echo 2 >a; mv c d; mv dir/b b; rmdir dir; mv b dir";
+    approve_after(&sim, &team, script, "echo mine | tee d dir/mine").await;
+    sim.ok(&["project", "apply", "app", "--keep-mine"]).await;
+    assert_eq!(sim.at_home("cat a c dir/b d").await, "2\nc\nuncommitted\nb\nuncommitted\nmine\n");
+}
+
+#[tokio::test]
+#[ignore = "needs root, to mount a file system"]
+async fn a_change_reaches_a_folder_that_is_on_another_file_system() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.at_home("mkdir mounted; mount -t tmpfs none mounted; echo 1 >mounted/b; chmod 600 mounted/b").await;
+    let ran = approve_after(&sim, &team, "echo 2 | tee a mounted/b; ln -s b mounted/link", "true").await;
+    let found = sim.at_home("cat a mounted/link || :; stat -c %a mounted/b; ls -A mounted; umount mounted").await;
+    assert_eq!((ran.code, &*found), (0, "2\n2\n600\nb\nlink\n"));
+}
+
+#[tokio::test]
+async fn undo_takes_a_landing_out_of_the_branch_that_has_it() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    let undo_and_apply = async || {
+        let said = sim.ok(&["project", "undo", "app"]).await;
+        sim.run(&["project", "apply", "app"]).await;
+        said
+    };
+    sim.at_home("git switch -qc feature; echo x >x; git add x; git commit -qm x").await;
+    approve_after(&sim, &team, "rm x", "true").await;
+    sim.at_home("git commit -qam gone; git switch -q main").await;
+    send_the_folder(&sim, &team).await;
+    assert_holds(&undo_and_apply().await, "once that is on the branch feature");
+    assert_eq!(sim.at_home("git status -s; git switch -q feature").await, "");
+    send_the_folder(&sim, &team).await;
+    assert_eq!(sim.at_home("cat x; git add x; git commit -qm back").await, "x\n");
+
+    // The change that is in the way is the one that goes, though another branch has a later one.
+    approve_after(&sim, &team, "echo 2 >new", "git switch -q main").await;
+    approve_after(&sim, &team, "echo 2 >a", "true").await;
+    sim.at_home("git commit -qam two; git switch -q feature; echo mine >new").await;
+    assert_holds(&send_the_folder(&sim, &team).await.stderr, "no task can start here");
+    team.forget_scripts();
+    assert_holds(&undo_and_apply().await, "the landing of new.");
+    assert_eq!(sim.landed().await, "");
+
+    // A new branch that took the change along has it too.
+    approve_after(&sim, &team, "echo 3 >a", "true").await;
+    sim.at_home("git switch -qc along").await;
+    send_the_folder(&sim, &team).await;
+    undo_and_apply().await;
+    assert_eq!(sim.at_home("cat a").await, "1\n");
+}
+
+/// Has a change and its commit approved. The person runs `meanwhile` between the two.
+async fn approve_with_a_commit(sim: &Instance, team: &Team, script: &str, branch: &str, meanwhile: &str) -> Ran {
+    team.will(Triage, [submits(json!({ "plan": ["Change it"], "git": "commit it" }))]);
+    team.will(Implementer, [runs(script)]);
+    team.will(Committer, [submits(json!({ "message": "Change it", "branch": branch }))]);
+    let coding = sim.start_coding();
+    sim.answer(&["approve"]).await;
+    sim.request_pending().await;
+    sim.at_home(meanwhile).await;
+    sim.answer(&["approve"]).await;
+    ended(coding).await
+}
+
+#[tokio::test]
+async fn a_commit_goes_where_its_change_goes() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    approve_with_a_commit(&sim, &team, "echo 2 >new", "", "echo mine >new").await;
+    assert_holds(&sim.ok(&["project", "undo", "app"]).await, "The commit that was waiting for main is dropped");
+    sim.ok(&["project", "apply", "app"]).await;
+    assert_eq!(sim.at_home("git log --format=%s; rm new; git switch -qc feature").await, "first\n");
+
+    approve_with_a_commit(&sim, &team, "echo 2 >a", "", "git switch -q main").await;
+    assert_eq!(send_the_folder(&sim, &team).await.code, 0);
+    assert_eq!(sim.at_home("git status -s; cat a; git switch -q feature; cat a").await, "1\n2\n");
+
+    // A task from afar is for the branch that the commit has switched to.
+    approve_with_a_commit(&sim, &team, "echo 3 >a", "fix", "true").await;
+    team.will(Implementer, [runs("echo 4 >a")]);
+    let parked = sim.about_app(&sim.token).await;
+    sim.answer(&["approve"]).await;
+    sim.end_of(text(&parked["eventId"])).await;
+    sim.ok(&["project", "apply", "app"]).await;
+    assert_eq!(sim.at_home("git status -sb; cat a").await, "## fix\n M a\n4\n");
+}
+
+#[tokio::test]
 async fn a_change_waits_for_the_branch_that_its_task_began_on() {
     let (sim, team) = with_repository(&[("a", "1\n")]).await;
     sim.at_home("git switch -qc feature; echo f >f; git add f; git commit -qm f").await;
@@ -106,7 +195,9 @@ async fn a_change_keeps_its_branch_when_the_project_has_gone_on_with_another() {
     send_the_folder(&sim, &team).await;
     sim.answer(&["approve"]).await;
     eventually("it is asked once", async || sim.count("orchestrator", "events WHERE status IS NULL") == 0).await;
-    assert_holds(&ended(coding).await.task()["outcome"], "held until your folder is back on the branch feature");
+    let ran = ended(coding).await;
+    assert_eq!(ran.code, 1);
+    assert_holds(&ran.task()["outcome"], "held until your folder is back on the branch feature");
     assert_eq!(sim.at_home("git status -s; git switch -q feature").await, "");
     send_the_folder(&sim, &team).await;
     assert_eq!(sim.at_home("cat a").await, "2\n");
@@ -124,14 +215,7 @@ async fn a_change_and_its_commit_wait_until_git_is_at_rest() {
         assert_eq!(sim.at_home("tail -n1 a; git commit -qam next").await, format!("{number}\n"));
     }
 
-    team.will(Triage, [submits(json!({ "plan": ["Change it"], "git": "commit it" }))]);
-    team.will(Implementer, [runs("echo last >a")]);
-    let coding = sim.start_coding();
-    sim.answer(&["approve"]).await;
-    sim.request_pending().await;
-    sim.at_home("! git rebase side").await;
-    sim.answer(&["approve"]).await;
-    assert_eq!(ended(coding).await.code, 1);
+    assert_eq!(approve_with_a_commit(&sim, &team, "echo last >a", "", "! git rebase side").await.code, 1);
     sim.at_home("git rebase --abort").await;
     sim.ok(&["project", "apply", "app"]).await;
     assert_eq!(sim.at_home("git status -s; git show main:a").await, "last\n");
@@ -164,12 +248,7 @@ async fn a_commit_has_the_tree_that_git_commit_gives_in_a_twin() {
         let (sim, team) = with_repository(&[("a", "1\n"), ("crlf", "1\r\n"), ("run", "#!/bin/sh\ntr a-z A-Z\n")]).await;
         sim.at_home(&format!("chmod +x run; ln -s a link; git add .; git commit -qm more; {config}; cp -a . ../twin"))
             .await;
-        team.will(Triage, [submits(json!({ "plan": ["Change it"], "git": "commit it" }))]);
-        team.will(Implementer, [runs(script)]);
-        let coding = sim.start_coding();
-        sim.answer(&["approve"]).await;
-        sim.answer(&["approve"]).await;
-        let ran = ended(coding).await;
+        let ran = approve_with_a_commit(&sim, &team, script, "", "true").await;
         assert_eq!(ran.code, 0, "{config}: {ran:?}");
         let files: Vec<_> =
             list(&ran.task()["files"]).iter().map(|file| text(file).replace("repos/app/", "")).collect();

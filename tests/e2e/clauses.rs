@@ -297,7 +297,8 @@ async fn a_worker_waits_for_a_call_or_a_check_that_a_protocol_asks_for() {
         sim.answer(&[answer]).await;
     }
     assert_eq!(ended(coding).await.task()["status"], "landed");
-    assert_eq!((&*sim.sh_in("task-1", "cat ~/log").await, team.asked(Implementer).len()), ("check\ncall\ncheck\n", 2));
+    let logs = outside(&sim.root, "cd state/sandbox/workspace/*/repos/app/drafts/task-1; cat home/log checks/home/log");
+    assert_eq!((&*logs.await, team.asked(Implementer).len()), ("call\ncheck\ncheck\n", 2));
 }
 
 #[tokio::test]

@@ -154,6 +154,36 @@ async fn an_untracked_file_that_holds_a_key_is_withheld_and_named() {
 }
 
 #[tokio::test]
+async fn an_approved_file_with_a_dummy_key_is_sent_until_the_person_changes_it() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    team.will(Implementer, [runs(&format!("echo ghp_{} >fixture", "a1".repeat(18)))]);
+    sim.code_and(&["approve"]).await;
+    for _ in 0..2 {
+        assert_eq!(look_in(&sim, &team, &sim.source(), "ls").await.0, "a\nfixture");
+    }
+    sim.at_home("sed -i s/a1/b2/g fixture").await;
+    assert_eq!(look_in(&sim, &team, &sim.source(), "ls").await.0, "a");
+}
+
+#[tokio::test]
+async fn a_stash_in_a_draft_outlasts_a_commit_in_the_folder() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    sim.at_home("echo uncommitted >b").await;
+    let committed = tokio_util::sync::CancellationToken::new();
+    team.will(Implementer, [runs("echo 2 >a; git stash -q"), runs("git stash pop -q").after(&committed)]);
+    let coding = sim.start_coding();
+    team.has_been_asked(Implementer, 2).await;
+    sim.sh("echo 3 >a; git stash -q").await;
+    sim.at_home("echo more >>b; git add b; git commit -qm b").await;
+    team.will(Orchestrator, [crate::model::says("Hello.")]);
+    sim.code_unasked(&["hello"]).await;
+    committed.cancel();
+    assert_holds(&sim.prompt().await, "-1\n+2\n");
+    assert_eq!(sim.sh("git stash pop -q; cat a").await, "3\n");
+    drop(coding);
+}
+
+#[tokio::test]
 async fn removing_a_project_says_what_stays() {
     let sim = with_project("").await;
     sim.ok(&["memory", "add", "--project", "app", "It uses tabs."]).await;

@@ -21,7 +21,7 @@ async fn a_repository_comes_in_with_its_history_and_uncommitted_work_and_without
     );
     assert_eq!(
         sim.sh("pwd; git log --format=%s; git status --short").await,
-        "/workspace/repos/app\nFiles from the folder\nfirst\n"
+        "/workspace/repos/app\nUncommitted work\nfirst\n"
     );
     assert_holds(&sim.run(&["project", "add", path(&sim.source())]).await.stderr, "already");
 }
@@ -29,7 +29,7 @@ async fn a_repository_comes_in_with_its_history_and_uncommitted_work_and_without
 #[tokio::test]
 async fn a_url_or_a_shallow_clone_can_be_added_and_a_home_or_a_missing_path_cannot() {
     let sim = with_project("").await;
-    outside(&sim.source(), "git init -q; git add .; git commit -qm one; echo 2 >a; git commit -qam two; git clone -q --depth 1 file://$PWD ../shallow; mkdir ../home").await;
+    outside(&sim.source(), "git init -q; git add .; git commit -qm one; echo 2 >a; git commit -qam two; git clone -q --depth 1 file://$PWD ../shallow; mkdir -p ../home").await;
     sim.ok(&["project", "add", &format!("file://{}", path(&sim.source())), "--slug", "cloned"]).await;
     sim.ok(&["project", "add", path(&sim.dir.path().join("shallow"))]).await;
     for (slug, log) in [("cloned", "two\none\n"), ("shallow", "two\n")] {

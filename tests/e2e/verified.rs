@@ -75,6 +75,28 @@ async fn builds_are_incremental_and_keep_nothing_of_a_deleted_source() {
 }
 
 #[tokio::test]
+async fn nothing_that_was_built_before_the_change_makes_it_pass() {
+    let files = [(".gitignore", "dist/\nbuild/\n"), ("out.config.sh", "out=dist"), ("src/a", ""), ("src/b", "")];
+    let (sim, team) = with_repository(&files).await;
+    let build = ". ./out.config.sh; mkdir -p $out; cp src/* $out";
+    for (plan, script) in [
+        (json!({ "setup": [build], "verify": ["cat dist/b"] }), "rm src/b"),
+        (json!({ "verify": [build, "cat dist/b"] }), "echo out=build >out.config.sh"),
+        (json!({ "verify": ["cat dist/b", build] }), "echo 2 >src/a"),
+    ] {
+        assert_eq!(task(&sim, &team, plan.clone(), script, "deny").await.1["verified"], false, "{plan}");
+    }
+}
+
+#[tokio::test]
+async fn git_lists_to_a_check_the_files_that_a_clone_of_the_result_would_have() {
+    let (sim, team) = with_repository(&[("a.sh", ""), ("b.sh", "")]).await;
+    let check = "git diff --exit-code && git ls-files '*.sh' | xargs -n1 sh -n";
+    assert!(!is_verified(&sim, &team, check, "echo 'if' >new.sh", "deny").await);
+    assert!(is_verified(&sim, &team, check, "rm b.sh; echo : | tee a.sh new.sh", "deny").await);
+}
+
+#[tokio::test]
 async fn the_setup_runs_once_for_each_state_of_the_lock_files_and_of_what_it_reads() {
     let files = [(".gitignore", "deps/\n"), ("deps.lock", "x\n"), ("copied", "1\n"), ("a", "1\n")];
     let (sim, team) = with_repository(&files).await;

@@ -21,12 +21,12 @@ fn fed(mut git: Command, input: &[u8]) -> Result<String> {
     Ok(String::from_utf8(git::output(git)?)?.trim().into())
 }
 
-/// Gives whether the branch now has them.
-pub fn branch(top: &Path, branch: &Branch, pack: &[u8]) -> Result<bool> {
+/// Gives whether the branch now has them. With `may_switch`, the folder has their files, and so can go to a new branch.
+pub fn branch(top: &Path, branch: &Branch, pack: &[u8], may_switch: bool) -> Result<bool> {
     fed(git::command(top, ["unpack-objects", "-q"]), pack)
         .context("Git cannot store the commit; `sim-one project apply` tries again")?;
-    let delivered =
-        convert(top, branch).and_then(|(tip, entries)| move_branch(top, branch, &tip, &entries).map(|how| (tip, how)));
+    let delivered = convert(top, branch)
+        .and_then(|(tip, entries)| move_branch(top, branch, &tip, &entries, may_switch).map(|how| (tip, how)));
     remark(&match &delivered {
         Ok((tip, how)) => format!("Committed {} on {}{how}.", text::head(tip, 10), branch.name),
         Err(error) => format!(
@@ -156,12 +156,13 @@ fn move_branch(
     Branch { name, base, is_new, .. }: &Branch,
     tip: &str,
     entries: &[u8],
+    may_switch: bool,
 ) -> Result<&'static str> {
     let (reference, run) =
         (format!("refs/heads/{name}"), |arguments: &[&str]| git::output(git::command(top, arguments)));
     let at = |name: &str| git::line(top, &["rev-parse", "-q", "--verify", name]);
     let is_current = git::line(top, &["symbolic-ref", "-q", "HEAD"]).as_ref() == Some(&reference);
-    let switches = *is_new && !is_current && at("HEAD").as_ref() == Some(base);
+    let switches = may_switch && *is_new && !is_current && at("HEAD").as_ref() == Some(base);
     if at(&reference).as_deref() != Some(tip) {
         if run(&["merge-base", "--is-ancestor", tip, &reference]).is_ok() {
             return Ok("");

@@ -12,7 +12,7 @@ use super::{
     apply, git, identity, listing, manage,
     pending::{self, Overrides, Report},
     source::Source,
-    state::{self, Manifest, State},
+    state::{self, LandedFiles, Manifest, State},
     withholding,
 };
 use crate::{
@@ -115,6 +115,11 @@ impl Folder {
     fn top(&self) -> Result<PathBuf> {
         ensure!(self.handle.metadata()?.nlink() > 0, "the folder has been deleted");
         Ok(std::fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))?)
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        let top = self.top().ok()?;
+        git::Repository::around(&top)?.position(&top, git::branch(&top))
     }
 
     /// For a person who is in a folder within it.
@@ -242,12 +247,22 @@ impl Folder {
 
         let mut record = self.amended(known.record.clone())?;
         let mut source = Source::folder(top.into(), &self.instance, &record.included)?;
-        let has_switched = Position::differ(project.checkout.position.as_ref(), source.checkout.position.as_ref());
+        let position = source.checkout.position.as_ref();
+        let are_for_elsewhere =
+            pending.changes.iter().all(|change| Position::differ(change.position.as_ref(), position));
         ensure!(
-            pending.branches.is_empty() && (pending.applied == project.head || has_switched),
+            are_for_elsewhere && pending.branches.is_empty(),
             "no task can start here until what you approved is applied"
         );
-        withholding::withhold(&mut source, &mut record, &sent);
+        let mut landed = state.landed_files();
+        landed.retain(|path, _| {
+            !self.to_exclude.iter().any(|excluded| listing::path(path).starts_with(listing::path(excluded)))
+        });
+        let count = landed.len();
+        withholding::withhold(&mut source, &mut record, &sent, &mut landed);
+        if landed.len() < count || !self.to_exclude.is_empty() {
+            state.save_landed_files(&landed)?;
+        }
         if record != known.record {
             let set = Manage::SetFolder { project: project.slug.clone(), source: project.source.clone(), record };
             manage::<()>(&self.instance, set).await?;
@@ -346,14 +361,16 @@ async fn create(
     slug: Name,
     mut record: FolderRecord,
 ) -> Result<(Project, usize)> {
-    withholding::withhold(&mut source, &mut record, &Vec::new());
+    withholding::withhold(&mut source, &mut record, &Vec::new(), &mut LandedFiles::new());
     let is_a_folder = !source.is_a_clone();
     record.identity = is_a_folder.then(|| identity::of(&source.dir)).transpose()?;
     let files = source.files.clone();
     let count = files.len();
     let project = super::create(instance, source, slug, record).await?;
     if is_a_folder {
-        State::of(&project.id)?.save_manifest(&Manifest { commit: project.head.clone(), files })?;
+        // Without it, the first task sends everything again.
+        let manifest = Manifest { commit: project.head.clone(), files };
+        let _ = State::of(&project.id).and_then(|state| state.save_manifest(&manifest));
     }
     Ok((project, count))
 }

@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     bus::{
-        folder::FolderRecord,
+        folder::{FolderRecord, Undone},
         sandbox::{Action, DEFAULT_DRAFT, Draft, Landing, Manage, NewProject, Project, Settings},
     },
     instance::Instance,
@@ -227,10 +227,9 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
             })
         }
         Command::Undo { slug } => {
-            let files: String = manage(instance, Manage::Undo { project: slug.clone() }).await?;
-            output.value(&json!({ "undone": files }), |_| {
-                format!("Undid the landing of {files}. `sim-one project apply {slug}` does so in your folder too.")
-            })
+            let folder_is_on = Folder::of(instance, &slug).await.ok().and_then(|folder| folder.position());
+            let undone = manage(instance, Manage::Undo { project: slug.clone(), folder_is_on }).await?;
+            output.value(&undone, |undone| describe_undone(&slug, undone))
         }
         Command::Export { slug } => {
             ensure!(
@@ -310,6 +309,16 @@ async fn create(instance: &Instance, source: Source, slug: Name, folder: FolderR
     let files = source.files.iter().map(|(file, _)| file.clone()).collect();
     let upload = source.into_upload(new.history.is_some().then_some(None), Vec::new(), files);
     sandbox::exchange(instance, Action::Manage(Manage::Add(Box::new(new))), Some(upload)).await
+}
+
+fn describe_undone(slug: &Name, Undone { undone, held_for, dropped_commits }: &Undone) -> String {
+    let there = held_for.as_ref().map(|position| format!(", once that is on {position}")).unwrap_or_default();
+    let mut told =
+        format!("Undid the landing of {undone}. `sim-one project apply {slug}` does so in your folder too{there}.");
+    if !dropped_commits.is_empty() {
+        told += &format!(" The commit that was waiting for {} is dropped with it.", dropped_commits.join(", "));
+    }
+    told
 }
 
 fn describe_added(project: &Project, files: usize) -> String {

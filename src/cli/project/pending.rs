@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
 
 use super::{
     apply::{self, OnObstacle},
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     bus::{
-        folder::{ChangedFile, PendingChange, Position, ProjectFolder},
+        folder::{ChangedFile, PendingChange, Position, ProjectFolder, batch_contents},
         sandbox::{Action, Manage, Project},
     },
     cli::{output::remark, sandbox},
@@ -43,9 +44,9 @@ pub struct Report {
     pub has_applied: bool,
     /// There are conflict markers, or a commit could not be made.
     pub needs_attention: bool,
-    /// The project has a change or a commit that the folder still lacks.
+    /// The project's change, one for this branch, or a commit is still pending.
     pub is_behind: bool,
-    /// A change that was set aside for a branch still waits.
+    /// A change that was set aside for another branch still waits.
     pub has_held: bool,
 }
 
@@ -92,6 +93,7 @@ pub async fn apply(instance: &Instance, top: &Path, known: &ProjectFolder, overr
     let on_obstacle = if overrides.keep_mine { OnObstacle::Skip } else { OnObstacle::ApplyNothing };
 
     let mut is_obstructed = false;
+    let mut is_only_elsewhere = true;
     for change in &pending.changes {
         let elsewhere = change.position.as_ref().filter(|position| Position::differ(Some(position), wanted.as_ref()));
         // The project's own change is looked at in any case: if it was undone, nothing is left to wait for.
@@ -127,26 +129,37 @@ pub async fn apply(instance: &Instance, top: &Path, known: &ProjectFolder, overr
             _ => {}
         }
         match versions.filter(|_| is_applied) {
-            Some((_, files)) => {
-                note_applied(instance, project, change, files).await?;
+            Some((contents, files)) => {
+                note_applied(instance, project, change, files, &contents).await?;
                 report.has_applied = true;
             }
-            None if change.held.is_some() => report.has_held = true,
-            None => report.is_behind = true,
+            None if change.held.is_some() && elsewhere.is_some() => report.has_held = true,
+            None => {
+                report.is_behind = true;
+                is_only_elsewhere &= elsewhere.is_some();
+            }
         }
     }
 
-    if let Some(operation) = unfinished.filter(|_| !pending.branches.is_empty() && !report.is_behind) {
-        remark(&format!(
-            "An approved commit waits, as {operation} is under way. Finish it and run `sim-one project apply {slug}`."
-        ));
-        report.is_behind = true;
-    }
-    for branch in pending.branches.iter().filter(|_| !report.is_behind) {
+    for branch in &pending.branches {
+        // A branch that is not checked out can take its commit before the folder has the files.
+        let is_checked_out = git::branch(top).as_ref() == Some(&branch.name);
+        if report.is_behind && (!is_only_elsewhere || is_checked_out) {
+            continue;
+        }
+        if let Some(operation) = unfinished {
+            remark(&format!(
+                "An approved commit waits, as {operation} is under way. Finish it and run `sim-one project apply {slug}`."
+            ));
+            report.is_behind = true;
+            break;
+        }
         let pack = Manage::Pack { project: slug.clone(), branch: branch.clone() };
         let (pack, ()) = sandbox::capture(instance, Action::Manage(pack)).await?;
-        report.needs_attention |= !deliver::branch(top, branch, &pack)?;
-        manage::<()>(instance, Manage::Delivered { project: slug.clone(), branch: branch.clone() }).await?;
+        report.needs_attention |= !deliver::branch(top, branch, &pack, !report.is_behind)?;
+        let has_switched = !is_checked_out && git::branch(top).as_ref() == Some(&branch.name);
+        manage::<()>(instance, Manage::Delivered { project: slug.clone(), branch: branch.clone(), has_switched })
+            .await?;
         report.has_applied = true;
     }
     Ok(report)
@@ -166,8 +179,17 @@ async fn note_applied(
     project: &Project,
     change: &PendingChange,
     files: Vec<ChangedFile>,
+    contents: &[u8],
 ) -> Result<()> {
     let state = State::of(&project.id)?;
+    let mut landed = state.landed_files();
+    let mut contents = batch_contents(contents);
+    for file in &files {
+        let _before = file.before.and_then(|_| contents.next());
+        let after = file.after.and_then(|_| contents.next());
+        landed.extend(after.map(|content| (file.path.clone(), Sha256::digest(content).into())));
+    }
+    state.save_landed_files(&landed)?;
     let mut manifest = state.manifest();
     if change.held.is_none() && manifest.commit == change.base {
         // Whatever the folder now has at these paths is sent next time.

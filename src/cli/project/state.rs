@@ -1,7 +1,7 @@
 //! What the person's command remembers of a project on their side: what it last sent, and the last conversation.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     path::{Path, PathBuf},
 };
@@ -23,6 +23,9 @@ pub struct Manifest {
     pub commit: String,
     pub files: Files,
 }
+
+/// The SHA-256 of files that approved changes have put into the folder, by their paths.
+pub type LandedFiles = BTreeMap<Vec<u8>, [u8; 32]>;
 
 /// What format 1 kept for the path of a folder.
 #[derive(Default, Deserialize)]
@@ -62,6 +65,14 @@ impl State {
 
     pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
         save(&self.0.join("manifest"), manifest)
+    }
+
+    pub fn landed_files(&self) -> LandedFiles {
+        load(&self.0.join("landed"))
+    }
+
+    pub fn save_landed_files(&self, files: &LandedFiles) -> Result<()> {
+        save(&self.0.join("landed"), files)
     }
 
     pub fn last_session(&self) -> Option<String> {

@@ -2,17 +2,19 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fs::File,
+    fs::{self, File},
     os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
 use super::{
     git,
     listing::{self, Files},
     source::Source,
+    state::LandedFiles,
 };
 use crate::{bus::folder::FolderRecord, cli::output::remark, key_scan, text};
 
@@ -47,8 +49,9 @@ fn holds_a_key(path: &Path) -> bool {
 
 /// Takes the withheld files out of `source`, notes them in `record`, and names them to the person.
 ///
-/// `sent` has the files that were last sent, which need no second look unless they have changed.
-pub fn withhold(source: &mut Source, record: &mut FolderRecord, sent: &Files) {
+/// `sent` has the files that were last sent, which need no second look unless they have changed. A file that is
+/// still as it `landed` holds nothing of the person's, and is sent. Those that would be sent anyway leave that list.
+pub fn withhold(source: &mut Source, record: &mut FolderRecord, sent: &Files, landed: &mut LandedFiles) {
     // A change to `.gitignore` may be the model's, or another branch's. So only the person ends the withholding of a
     // file: by including it, or by committing it.
     let mut withheld: BTreeSet<_> = record.withheld.union(&source.ignored).cloned().collect();
@@ -76,7 +79,18 @@ pub fn withhold(source: &mut Source, record: &mut FolderRecord, sent: &Files) {
     let to_scan = source.untracked.iter().filter(|file| changed.contains(*file));
     let to_scan = to_scan.filter(|file| !is_included(file) && !unignored.contains(&file[..]));
     let with_keys = to_scan.filter(|file| holds_a_key(&source.dir.join(listing::path(file))));
-    let with_keys: BTreeSet<_> = with_keys.map(|file| file.to_vec()).collect();
+    let mut with_keys: BTreeSet<_> = with_keys.map(|file| file.to_vec()).collect();
+
+    landed.retain(|file, digest| {
+        let is_as_it_landed =
+            || fs::read(source.dir.join(listing::path(file))).is_ok_and(|bytes| Sha256::digest(bytes)[..] == *digest);
+        let was_not_scanned =
+            || !changed.contains(&file[..]) && source.untracked.iter().any(|untracked| untracked == file);
+        if !unignored.contains(file) && !with_keys.contains(file) {
+            return was_not_scanned();
+        }
+        is_as_it_landed() && (unignored.remove(file) || with_keys.remove(file))
+    });
 
     if withheld != record.withheld {
         tell("Withheld, as Git ignores them", &source.ignored);

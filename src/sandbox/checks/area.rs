@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::{
     Checking,
     leftovers::{Leftovers, Plan, Stamp},
-    setup::{Inputs, Listing, Reads},
+    setup::{Inputs, Listing, Reads, outdates_builds},
 };
 use crate::{
     failure::{Kind, Result},
@@ -26,8 +26,9 @@ use crate::{
     sandbox::{
         cell::Site,
         disk,
+        git_view::Head,
         projects::Locked,
-        task::{Task, WorkDirs},
+        task::{Repository, Task, WorkDirs},
         vault::{self, Files, Vault},
     },
 };
@@ -193,12 +194,14 @@ impl OpenArea {
             area.remove(&leftovers.roll_back(plan, listing))?;
             Ok(leftovers.last_checked().map(String::from))
         });
-        let after_deletion = match last_checked.await? {
-            Some(tree) => vault.deletes_any(&tree, &state.plan.tree).await.unwrap_or(true),
+        let is_built_otherwise = match last_checked.await? {
+            Some(tree) => {
+                vault.changes(&tree, &state.plan.tree).await.map_or(true, |files| files.iter().any(outdates_builds))
+            }
             None => false,
         };
         let needs_setup = state.on_disk(move |State { area, plan, listing, .. }, leftovers| {
-            area.remove(&leftovers.drop_outdated(plan, listing, after_deletion))?;
+            area.remove(&leftovers.drop_outdated(plan, listing, is_built_otherwise))?;
             Ok(leftovers.needs_setup(plan, listing))
         });
         Ok(Self { needs_setup: needs_setup.await?, state, has_repository: false, read: Some(BTreeSet::new()) })
@@ -221,12 +224,12 @@ impl OpenArea {
         let Checking { sandbox, draft, place, .. } = checking;
         let Area { dir, index, .. } = &self.state.area;
         let locked = checking.lock().await?;
-        let commit = sandbox.update_view(&locked, draft).await?;
+        let commit = sandbox.update_view(&locked, draft, Head::Keep).await?;
         let dirs = WorkDirs { files: dir.join("files"), home: dir.join("home"), index: vault::index_name(index) };
         let task = sandbox.start_task(&locked, draft, &place.person, dirs).await?;
         drop(locked);
         if !std::mem::replace(&mut self.has_repository, true) {
-            task.run_preparation(&commit, true).await?;
+            task.run_preparation(&commit, Repository::Staged).await?;
         }
         Ok(task)
     }
@@ -254,16 +257,16 @@ impl OpenArea {
         let read = self.read.take();
         let ended = self.state.on_disk(move |State { area, plan, listing, .. }, leftovers| {
             leftovers.observe(area.walk(listing)?);
-            leftovers.complete(has_passed.then(|| Inputs::new(&plan.setup, listing, read)));
+            leftovers.complete_setup(has_passed.then(|| Inputs::new(&plan.setup, listing, read)));
             Ok(())
         });
         ended.await
     }
 
     /// What they wrote is looked at when the area is next opened.
-    pub async fn end_checks(&self) -> Result<()> {
-        let ended = self.state.on_disk(|state, leftovers| {
-            leftovers.complete(None);
+    pub async fn end_checks(&self, has_failed_early: bool) -> Result<()> {
+        let ended = self.state.on_disk(move |state, leftovers| {
+            leftovers.complete_checks(has_failed_early);
             state.area.save(leftovers)
         });
         ended.await

@@ -60,6 +60,8 @@ struct Layer {
     is_setup: bool,
     /// Its commands have all ended by themselves.
     is_complete: bool,
+    /// A check failed that was not the last, perhaps for lack of what a later one built.
+    has_failed_early: bool,
 }
 
 /// The setup that has passed, and whose files are untouched since.
@@ -141,23 +143,29 @@ impl Leftovers {
         self.entries.extract_if(.., |_, entry| entry.layer > kept).map(|(path, _)| path).collect()
     }
 
+    fn last_checks(&self) -> Option<&Layer> {
+        self.layers.iter().rev().find(|layer| !layer.is_setup).or(self.landed.as_ref())
+    }
+
     /// The tree of the last checks whose files are still here.
     pub fn last_checked(&self) -> Option<&str> {
-        self.layers.iter().rev().find(|layer| !layer.is_setup).or(self.landed.as_ref()).map(|layer| &*layer.tree)
+        self.last_checks().map(|layer| &*layer.tree)
     }
 
     /// Drops what a fresh clone would lack, and a build would not clear away by itself. Gives the paths to delete.
     ///
-    /// That is what was installed for other lock files, what other commands made, and, `after_deletion` of a file,
-    /// whatever may have been built from it. Downloads stay, and so do caches whose tools know what is out of date.
-    pub fn drop_outdated(&mut self, plan: &Plan, listing: &Listing, after_deletion: bool) -> Vec<Vec<u8>> {
+    /// That is what an earlier setup or other lock files installed, what other commands made, and what was built, if
+    /// the tree `is_built_otherwise`. Downloads stay, and so do caches whose tools know what is out of date.
+    pub fn drop_outdated(&mut self, plan: &Plan, listing: &Listing, is_built_otherwise: bool) -> Vec<Vec<u8>> {
         let lock_state = listing.lock_state(&plan.setup);
         let has_other_locks = std::mem::replace(&mut self.lock_state, lock_state) != lock_state;
+        let installs_anew = has_other_locks || self.needs_setup(plan, listing);
         let has_other_commands = self.landed.as_ref().is_some_and(|landed| !plan.runs_all(&landed.commands));
-        if !has_other_locks && !has_other_commands && !after_deletion {
+        let may_hide_a_failure = self.last_checks().is_some_and(|last| last.has_failed_early);
+        if !installs_anew && !has_other_commands && !may_hide_a_failure && !is_built_otherwise {
             return Vec::new();
         }
-        if has_other_locks {
+        if installs_anew {
             self.installed = None;
         }
         if let Some(landed) = &mut self.landed {
@@ -168,7 +176,7 @@ impl Leftovers {
         };
         let build_caches = &marked("/CACHEDIR.TAG") - &marked("/pyvenv.cfg");
         let stays = |(path, entry): &(&Vec<u8>, &Entry)| {
-            (entry.by_setup && !has_other_locks)
+            (entry.by_setup && !installs_anew)
                 || is_download(path)
                 || folders_above(path).any(|folder| build_caches.contains(folder))
         };
@@ -199,16 +207,20 @@ impl Leftovers {
             is_base: plan.is_base,
             is_setup,
             is_complete: false,
+            has_failed_early: false,
         });
     }
 
-    /// With `installed`, the layer is a setup that has passed.
-    pub fn complete(&mut self, installed: Option<Inputs>) {
+    /// `inputs` is None if it has failed.
+    pub fn complete_setup(&mut self, inputs: Option<Inputs>) {
+        self.complete_checks(false);
+        self.installed = inputs.map(|inputs| Installed { inputs, layer: self.layers.len() });
+    }
+
+    pub fn complete_checks(&mut self, has_failed_early: bool) {
         if let Some(last) = self.layers.last_mut() {
             last.is_complete = true;
-        }
-        if let Some(inputs) = installed {
-            self.installed = Some(Installed { inputs, layer: self.layers.len() });
+            last.has_failed_early = has_failed_early;
         }
     }
 
@@ -232,7 +244,7 @@ mod tests {
         leftovers.begin(plan, false);
         let found = leftovers.entries.keys().cloned().chain(written.iter().map(|path| path.as_bytes().to_vec()));
         leftovers.observe(found.map(|path| (path, Stamp::Empty)).collect());
-        leftovers.complete(None);
+        leftovers.complete_checks(false);
         deleted.into_iter().map(|path| String::from_utf8(path).unwrap()).collect()
     }
 

@@ -207,7 +207,8 @@ impl Checking<'_> {
                 Err(changed) => return Ok(Round::Changed(changed)),
             }
         }
-        area.end_checks().await?;
+        let before_the_last = &runs[self.setup.len()..runs.len() - 1];
+        area.end_checks(before_the_last.iter().any(|ran| ran.exit != Exit::Code(0))).await?;
         Ok(Round::Done(runs))
     }
 

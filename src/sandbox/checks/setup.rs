@@ -14,6 +14,8 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::bus::approval::FileChange;
+
 /// Each lock file at a project's top that says by itself how to install.
 const USUAL_SETUP: &[(&str, &str)] = &[
     ("package-lock.json", "npm ci"),
@@ -41,6 +43,23 @@ const LOCK_FILES: &[&str] = &[
     "setup.py",
 ];
 
+/// Parts of the names, in lower case, of files that say what a build makes and where it puts that.
+const BUILD_FILES: &[&str] = &[
+    ".babelrc",
+    ".cmake",
+    ".config.",
+    ".gitignore",
+    ".gradle",
+    ".mk",
+    "cmakelists.txt",
+    "configure",
+    "justfile",
+    "makefile",
+    "meson.build",
+    "tox.ini",
+    "tsconfig",
+];
+
 /// The setup of a project that has these names at its top.
 pub fn usual_setup(names: &[String]) -> Vec<String> {
     let called_for = USUAL_SETUP.iter().filter(|(lock_file, _)| names.iter().any(|name| name == lock_file));
@@ -52,6 +71,13 @@ fn is_lock_file(path: &[u8]) -> bool {
     LOCK_FILES.iter().any(|known| known.as_bytes() == name)
         || name.ends_with(b".lock")
         || (name.starts_with(b"requirements") && name.ends_with(b".txt"))
+}
+
+/// Whether this change can leave output behind that no build would make any more: it deletes a file, or it changes one
+/// that says how to build.
+pub fn outdates_builds(file: &FileChange) -> bool {
+    let name = file.path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    file.after.is_none() || BUILD_FILES.iter().any(|part| name.contains(part))
 }
 
 /// The files of a tree, as `Vault::listing` gives them.

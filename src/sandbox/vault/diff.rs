@@ -85,11 +85,6 @@ impl Vault {
         Ok(self.entries(from, to, &[]).await?.into_iter().map(|entry| entry.change).collect())
     }
 
-    /// Whether `from` has a file that `to` lacks.
-    pub async fn deletes_any(&self, from: &str, to: &str) -> Result<bool> {
-        Ok(!self.compare(&["-z", "--name-only", "--diff-filter=D", from, to], MAX_OUTPUT_BYTES).await?.is_empty())
-    }
-
     pub async fn paths(&self, from: &str, to: &str) -> Result<Vec<Vec<u8>>> {
         Ok(fields(&self.compare(&["-z", "--name-only", from, to], MAX_OUTPUT_BYTES).await?).map(Vec::from).collect())
     }

@@ -1,6 +1,10 @@
 //! Every step that a change takes in the person's folder as it now is, and whatever stands in the way.
 
-use std::{collections::HashSet, fmt, fs, os::unix::fs::PermissionsExt};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt, fs,
+    os::unix::fs::PermissionsExt,
+};
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
@@ -38,6 +42,8 @@ pub enum Obstacle {
     OwnFile,
     CannotMerge,
     ReadOnlyFolder,
+    /// The change moves it to this path, which is obstructed.
+    MovesTo(Vec<u8>),
     /// A link or a file with this path stands where a folder should.
     NoFolder(Vec<u8>),
     /// It is a folder that holds this.
@@ -53,6 +59,7 @@ impl fmt::Display for Obstacle {
             Self::OwnFile => write!(f, "you have a file of your own there"),
             Self::CannotMerge => write!(f, "you have changed it too, and it is no text that can be merged"),
             Self::ReadOnlyFolder => write!(f, "you cannot write in its folder"),
+            Self::MovesTo(path) => write!(f, "it is to move to {}", shown(path)),
             Self::NoFolder(path) => write!(f, "{} is a link or a file, and the change needs a folder", shown(path)),
             Self::Holds(path) => write!(f, "it is to become a file, and is a folder that holds {}", shown(path)),
         }
@@ -61,7 +68,8 @@ impl fmt::Display for Obstacle {
 
 #[derive(Default)]
 pub struct Plan<'a> {
-    /// Deletions come first, as a file may be giving way to a folder, or a folder to a file.
+    /// A file that gives way to a folder, or a folder's to a file, is deleted first. Other deletions come last, so
+    /// that a run which is cut short leaves the source of each move.
     pub steps: Vec<Step<'a>>,
     pub obstacles: Vec<(&'a [u8], Obstacle)>,
 }
@@ -74,7 +82,40 @@ enum Verdict<'a> {
     Obstacle(Obstacle),
 }
 
+/// Whether one path lies in the other.
+fn are_nested(one: &[u8], other: &[u8]) -> bool {
+    let lies_in = |inner: &[u8], outer: &[u8]| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with(b"/"));
+    lies_in(one, other) || lies_in(other, one)
+}
+
 pub fn make<'a>(tree: &Tree, changes: &'a [Change]) -> Result<Plan<'a>> {
+    // A file that cannot be written where it moves to must not be deleted where it is. That may obstruct others.
+    let mut stuck_moves = HashMap::new();
+    let mut obstructed = HashSet::new();
+    let mut obstacles = Vec::new();
+    loop {
+        let mut plan = attempt(tree, changes, &stuck_moves)?;
+        // The first obstacle to a path is its cause.
+        obstacles.extend(plan.obstacles.into_iter().filter(|(path, _)| obstructed.insert(*path)));
+        let targets = changes.iter().filter(|change| change.after.is_some() && obstructed.contains(change.path));
+        let known = stuck_moves.len();
+        for target in targets {
+            let deletions = plan.steps.iter().filter(|step| step.new.is_none()).map(|step| step.path);
+            let sources = deletions.filter(|path| target.origin == Some(path) || are_nested(path, target.path));
+            stuck_moves.extend(sources.map(|source| (source, target.path)));
+        }
+        if stuck_moves.len() > known {
+            continue;
+        }
+        let displacing = plan.steps.iter().filter(|step| matches!(step.found, Found::Folder | Found::Behind(_)));
+        let displacing: Vec<_> = displacing.map(|step| step.path).collect();
+        plan.steps.sort_by_key(|step| step.new.is_none() && !displacing.iter().any(|path| are_nested(path, step.path)));
+        return Ok(Plan { steps: plan.steps, obstacles });
+    }
+}
+
+/// `stuck_moves` has the files not to delete, each with where it would move to.
+fn attempt<'a>(tree: &Tree, changes: &'a [Change], stuck_moves: &HashMap<&[u8], &[u8]>) -> Result<Plan<'a>> {
     let (deletions, writes): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.after.is_none());
     let mut plan = Plan::default();
     let mut deleted = HashSet::new();
@@ -84,10 +125,13 @@ pub fn make<'a>(tree: &Tree, changes: &'a [Change]) -> Result<Plan<'a>> {
             Verdict::Step(_) if !tree.may_write_beside(change.path) => {
                 plan.obstacles.push((change.path, Obstacle::ReadOnlyFolder));
             }
-            Verdict::Step(step) => {
-                deleted.extend(step.new.is_none().then_some(change.path));
-                plan.steps.push(step);
-            }
+            Verdict::Step(step) => match stuck_moves.get(change.path) {
+                Some(target) => plan.obstacles.push((change.path, Obstacle::MovesTo(target.to_vec()))),
+                None => {
+                    deleted.extend(step.new.is_none().then_some(change.path));
+                    plan.steps.push(step);
+                }
+            },
             Verdict::Obstacle(obstacle) => plan.obstacles.push((change.path, obstacle)),
         }
     }

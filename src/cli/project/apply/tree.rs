@@ -86,6 +86,21 @@ fn with_kind(old: u32, kind: FileKind) -> u32 {
     }
 }
 
+/// Makes a new file or link. Without permissions to keep, the person's umask decides.
+fn create(folder: &OwnedFd, name: &str, content: &Content, kept_mode: Option<u32>) -> io::Result<()> {
+    if content.kind == FileKind::Symlink {
+        return Ok(rustix::fs::symlinkat(&content.bytes[..], folder, name)?);
+    }
+    let mode = Mode::from_raw_mode(with_kind(kept_mode.unwrap_or(0o666), content.kind));
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(folder, name, flags, mode)?);
+    if kept_mode.is_some() {
+        rustix::fs::fchmod(&file, mode)?;
+    }
+    file.write_all(&content.bytes)?;
+    file.sync_all()
+}
+
 pub fn clear_staging(top: &Path) -> io::Result<()> {
     let staging = top.join(STAGING);
     match staging.symlink_metadata() {
@@ -233,31 +248,14 @@ impl<'a> Staging<'a> {
         rustix::fs::mkdirat(&tree.root, STAGING, Mode::RWXU)?;
         let staging = Self { tree, folder: open_folder(&tree.root, STAGING.as_bytes())?, count: 0 };
         // Should this command be killed, `git add` takes nothing of it.
-        staging.create(".gitignore", 0o600)?.write_all(b"*\n")?;
+        create(&staging.folder, ".gitignore", &Content { kind: FileKind::Plain, bytes: b"*\n".into() }, None)?;
         Ok(staging)
     }
 
-    fn create(&self, name: &str, mode: u32) -> io::Result<File> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        Ok(rustix::fs::openat(&self.folder, name, flags, Mode::from_raw_mode(mode))?.into())
-    }
-
-    /// Without permissions to keep, the person's umask decides.
     pub fn write(&mut self, content: &Content, kept_mode: Option<u32>) -> io::Result<Staged> {
         self.count += 1;
         let name = self.count.to_string();
-        if content.kind == FileKind::Symlink {
-            rustix::fs::symlinkat(&content.bytes[..], &self.folder, &name)?;
-            return Ok(Staged(name));
-        }
-        let mode = with_kind(kept_mode.unwrap_or(0o666), content.kind);
-        let mut file = self.create(&name, mode)?;
-        if kept_mode.is_some() {
-            rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
-        }
-        file.write_all(&content.bytes)?;
-        file.sync_all()?;
-        Ok(Staged(name))
+        create(&self.folder, &name, content, kept_mode).map(|()| Staged(name))
     }
 
     /// Moves a staged file to `path`, in place of a file or of empty folders. `folder_modes` has the permissions of
@@ -273,7 +271,22 @@ impl<'a> Staging<'a> {
         if open_folder(&folder, name).is_ok() {
             remove_empty_folders(&folder, name)?;
         }
-        Ok(rustix::fs::renameat(&self.folder, staged, &folder, name)?)
+        match rustix::fs::renameat(&self.folder, &staged, &folder, name) {
+            Err(Errno::XDEV) => self.copy_across(&staged, &folder, name),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// For a folder that is on another file system than the top.
+    fn copy_across(&self, staged: &str, folder: &OwnedFd, name: &[u8]) -> io::Result<()> {
+        let Found::File { content, mode } = self.tree.look(format!("{STAGING}/{staged}").as_bytes())? else {
+            return Err(io::ErrorKind::NotFound.into());
+        };
+        let _ = rustix::fs::unlinkat(folder, STAGING, AtFlags::empty());
+        let copied = create(folder, STAGING, &content, Some(mode));
+        copied.and_then(|()| Ok(rustix::fs::renameat(folder, STAGING, folder, name)?)).inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(folder, STAGING, AtFlags::empty());
+        })
     }
 }
 

@@ -1,0 +1,139 @@
+//! Taking a landing out again, on the branch that has it.
+
+use std::collections::BTreeSet;
+
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{
+    Sandbox, folder,
+    projects::{self, Locked},
+    vault::Vault,
+};
+use crate::{
+    bus::folder::{Position, Undone},
+    failure::{Kind, Result},
+    name::Name,
+    store::Json,
+};
+
+struct Landed {
+    id: i64,
+    before: String,
+    after: String,
+    summary: String,
+    position: Option<Position>,
+}
+
+/// The project's newest landing, or its newest for one branch.
+fn newest(db: &Connection, project: i64, position: Option<Position>) -> Result<Option<Landed>> {
+    let query = "SELECT id, before, after, summary, position FROM landings
+        WHERE project = ? AND ifnull(position = ?, 1) ORDER BY id DESC";
+    let found = db.query_row(query, (project, position.map(Json)), |row| {
+        let (id, before, after, summary, Json(position)) = row.try_into()?;
+        Ok(Landed { id, before, after, summary, position })
+    });
+    Ok(found.optional()?)
+}
+
+/// The id, base and head of the held change that has this landing.
+fn held_with(
+    db: &Connection,
+    project: i64,
+    landing: i64,
+    position: &Option<Position>,
+) -> Result<Option<(i64, String, String)>> {
+    let query =
+        "SELECT id, base, head FROM held_changes WHERE project = ? AND position = ? AND landing >= ? ORDER BY id DESC";
+    Ok(db.query_row(query, (project, Json(position), landing), |row| row.try_into()).optional()?)
+}
+
+/// Where the reverse of a landing goes.
+enum Reversal {
+    /// The project moves on to this commit.
+    InProject(String),
+    /// This held change gets a new head, or None if nothing is left of it.
+    InHeld(i64, Option<String>),
+    /// It is held for the landing's branch.
+    Held(Position),
+}
+
+/// A commit on top of `head` that takes the landing out.
+async fn without(vault: &Vault, landed: &Landed, head: &str) -> Result<String> {
+    let tree = vault.replay(&landed.after, &landed.before, head).await?;
+    vault.commit(&tree, &[head], "Undo the last landing").await
+}
+
+/// Whether the project's files have a landing of another branch, as after `git switch -c` or a merge.
+async fn has_taken_along(vault: &Vault, head: &str, landed: &Landed) -> Result<bool> {
+    // A branch that never had a file looks like one that deleted it.
+    let writes = vault.changes(&landed.before, &landed.after).await?.iter().any(|file| file.after.is_some());
+    let again = vault.merge_from(&landed.before, &landed.after, head).await?;
+    Ok(writes && again.conflicts.is_empty() && again.tree == vault.tree(head).await?)
+}
+
+impl Sandbox {
+    /// Takes the last landing out: that of the branch which the folder is on, if a change is pending there.
+    pub async fn undo(&self, owner: &str, slug: &Name, folder_is_on: Option<Position>) -> Result<Undone> {
+        let locked = self.lock(owner, slug).await?;
+        let project = locked.project.id;
+        let pending = self.pending(&locked).await?;
+        let wanted =
+            folder_is_on.filter(|on| pending.changes.iter().any(|change| change.position.as_ref() == Some(on)));
+        let last = self.store.run(move |db| match newest(db, project, wanted)? {
+            None => newest(db, project, None),
+            found => Ok(found),
+        });
+        let landed =
+            last.await?.ok_or_else(|| Kind::NotFound.because(format_args!("`{slug}` has no landing to undo")))?;
+        let vault = locked.vault(&self.site).await?;
+        let reversal =
+            self.reverse(&locked, &vault, &landed).await.map_err(|failure| failure.during("cannot undo it"))?;
+
+        // A commit that the folder has yet to get would bring the change back.
+        let paths = BTreeSet::from_iter(vault.paths(&landed.before, &landed.after).await?);
+        let mut dropped_commits = Vec::new();
+        for branch in pending.branches {
+            if vault.paths(&branch.base, &branch.tip).await?.iter().any(|path| paths.contains(path)) {
+                dropped_commits.push(branch.name);
+            }
+        }
+
+        let head = locked.project.head.clone();
+        let undone = self.store.run(move |db| {
+            let held_for = landed.position.filter(|_| !matches!(reversal, Reversal::InProject(_)));
+            match reversal {
+                Reversal::InProject(commit) => projects::move_head(db, project, &head, &commit)?,
+                Reversal::InHeld(id, Some(head)) => {
+                    _ = db.execute("UPDATE held_changes SET head = ? WHERE id = ?", (head, id))?
+                }
+                Reversal::InHeld(id, None) => _ = db.execute("DELETE FROM held_changes WHERE id = ?", [id])?,
+                Reversal::Held(position) => folder::hold(db, project, &position, &landed.after, &landed.before)?,
+            }
+            for name in &dropped_commits {
+                db.execute("DELETE FROM branches WHERE project = ? AND name = ?", (project, name))?;
+            }
+            db.execute("DELETE FROM landings WHERE id = ?", [landed.id])?;
+            Ok(Undone { undone: landed.summary, held_for, dropped_commits })
+        });
+        undone.await
+    }
+
+    async fn reverse(&self, locked: &Locked, vault: &Vault, landed: &Landed) -> Result<Reversal> {
+        let project = &locked.project;
+        let key = (project.id, landed.id, landed.position.clone());
+        if let Some((id, base, head)) = self.store.run(move |db| held_with(db, key.0, key.1, &key.2)).await? {
+            let head = without(vault, landed, &head).await?;
+            let is_empty = vault.tree(&head).await? == vault.tree(&base).await?;
+            return Ok(Reversal::InHeld(id, (!is_empty).then_some(head)));
+        }
+        match &landed.position {
+            Some(position)
+                if Position::differ(Some(position), project.checkout.position.as_ref())
+                    && !has_taken_along(vault, &project.head, landed).await? =>
+            {
+                Ok(Reversal::Held(position.clone()))
+            }
+            _ => without(vault, landed, &project.head).await.map(Reversal::InProject),
+        }
+    }
+}
