@@ -113,9 +113,14 @@ fn landed(Landing { draft, by, files, checks, left_behind, .. }: &Landing) -> St
     told + &checked(checks)
 }
 
-fn committed(Commit { branch, is_new_branch, author, message, files, .. }: &Commit) -> String {
+fn committed(Commit { branch, is_new_branch, author, message, files, left_out, .. }: &Commit) -> String {
     let new = if *is_new_branch { "new " } else { "" };
-    changes(&format!("On the {new}branch {branch}, as {author}:"), files) + "With the message:\n" + &quoted(message)
+    let mut told = changes(&format!("On the {new}branch {branch}, as {author}:"), files);
+    if !left_out.is_empty() {
+        let _ =
+            writeln!(told, "No check has run on this commit alone, which lacks your other work in: {}", line(left_out));
+    }
+    told + "With the message:\n" + &quoted(message)
 }
 
 /// Its diffs, and all that follows them. The summary is last, so that it is what stays on the screen.

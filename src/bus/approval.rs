@@ -268,6 +268,9 @@ pub struct Commit {
     pub message: String,
     pub files: Vec<FileChange>,
     pub diff: String,
+    /// The owner's uncommitted files, which the checks had and the commit lacks, in words. Empty if there are none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub left_out: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -97,6 +97,8 @@ pub struct PendingChange {
     pub position: Option<Position>,
     pub base: String,
     pub head: String,
+    /// Otherwise it ends with the undoing of one, and `project undo` would take out an earlier landing.
+    pub ends_with_a_landing: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

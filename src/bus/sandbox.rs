@@ -300,6 +300,9 @@ pub enum Landing {
     Committed {
         commit: String,
         branch: String,
+        /// As in the [`approval::Commit`].
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        left_out: String,
     },
     Published(Published),
     Unchanged,

@@ -18,9 +18,11 @@ use crate::{
     },
     failure::{Kind, Result},
     store::Json,
+    text,
 };
 
 const MAX_MESSAGE_BYTES: usize = 10_000;
+const MAX_LEFT_OUT_NAMED: usize = 10;
 
 /// The commit that the branch is at. None for a new branch.
 fn tip(db: &Connection, project: i64, branch: &str) -> Result<Option<String>> {
@@ -43,7 +45,7 @@ fn tip(db: &Connection, project: i64, branch: &str) -> Result<Option<String>> {
 pub fn perform(
     db: &Connection,
     project: i64,
-    Commit { branch, parent, commit, is_new_branch, .. }: &Commit,
+    Commit { branch, parent, commit, is_new_branch, left_out, .. }: &Commit,
 ) -> Result<Landing> {
     if tip(db, project, branch)?.as_ref() != Some(parent).filter(|_| !is_new_branch) {
         return Err(Kind::Conflict.because(format_args!("the branch {branch} has moved meanwhile")));
@@ -54,7 +56,7 @@ pub fn perform(
          tip = ?3, base = iif(delivered, ?4, base), is_new = iif(delivered, ?5, is_new), delivered = 0",
         (project, branch, commit, parent, is_new_branch),
     )?;
-    Ok(Landing::Committed { commit: commit.clone(), branch: branch.clone() })
+    Ok(Landing::Committed { commit: commit.clone(), branch: branch.clone(), left_out: left_out.clone() })
 }
 
 pub fn checked(message: &str) -> Result<&str> {
@@ -168,6 +170,9 @@ impl Sandbox {
         if files.is_empty() {
             return Ok((None, parent));
         }
+        let checked_files = landing.map_or(&locked.project.head, |landing| &landing.commit);
+        let left_out =
+            text::some(&vault.differing(&tree, checked_files, &checkout.included).await?, MAX_LEFT_OUT_NAMED);
         let message = checked(message)?.to_owned();
         let commit = vault.commit_as(author, &tree, std::slice::from_ref(&parent), &message).await?;
         let (project, author) = (locked.project.slug.clone(), author.to_string());
@@ -182,6 +187,7 @@ impl Sandbox {
                 message,
                 files,
                 diff,
+                left_out,
             }),
             parent,
         ))

@@ -93,7 +93,7 @@ impl Sandbox {
         if !only_here.is_empty() {
             let lost = text::one_line(&only_here.join(" and "), 500);
             return Err(Kind::Conflict.because(format_args!(
-                "this would delete {lost}; see `sim-one project diff` and `export`, then use --force"
+                "this would delete {lost}; see `sim-one project diff`, `diff --landed`, `apply` and `export`, then use --force"
             )));
         }
         for draft in self.drafts(&locked).await? {

@@ -32,16 +32,25 @@ pub fn hold(db: &Connection, project: i64, position: &Position, base: &str, head
 }
 
 pub fn pending(db: &Connection, project: &Project) -> Result<Pending> {
+    let is_a_landing = |commit: &str| {
+        db.prepare_cached("SELECT 1 FROM landings WHERE project = ? AND after = ?")?.exists((project.id, commit))
+    };
     let mut held =
         db.prepare_cached("SELECT id, position, base, head FROM held_changes WHERE project = ? ORDER BY id")?;
     let held = held.query_map([project.id], |row| {
-        let (held, Json(position), base, head) = row.try_into()?;
-        Ok(PendingChange { held, position, base, head })
+        let (held, Json(position), base, head): (_, _, _, String) = row.try_into()?;
+        Ok(PendingChange { held, position, base, ends_with_a_landing: is_a_landing(&head)?, head })
     })?;
     let mut changes = held.collect::<Result<Vec<_>, _>>()?;
     if project.applied != project.head {
         let position = project.checkout.position.clone();
-        changes.push(PendingChange { held: None, position, base: project.applied.clone(), head: project.head.clone() });
+        changes.push(PendingChange {
+            held: None,
+            position,
+            base: project.applied.clone(),
+            head: project.head.clone(),
+            ends_with_a_landing: is_a_landing(&project.head)?,
+        });
     }
     let mut branches =
         db.prepare_cached("SELECT name, tip, base, is_new FROM branches WHERE project = ? AND NOT delivered")?;

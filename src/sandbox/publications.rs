@@ -344,6 +344,7 @@ impl Sandbox {
             message: message.into(),
             files,
             diff,
+            left_out: String::new(),
         }))
     }
 

@@ -69,6 +69,13 @@ async fn whatever_is_in_the_way_nothing_is_applied_until_the_person_chooses() {
     approve_after(&sim, &team, "echo 2 >a; rm b", "echo mine >b").await;
     sim.ok(&["project", "undo", "app"]).await;
     assert_eq!((send_the_folder(&sim, &team).await.code, &*sim.at_home("cat a b").await), (0, "1\nmine\n"));
+
+    // A second `undo` would take out an earlier landing, so it is not the advice for a reversal that is in the way.
+    assert_holds(&approve_after(&sim, &team, "echo 2 >new", "echo mine >new").await.stderr, "project undo");
+    sim.ok(&["project", "apply", "app", "--keep-mine"]).await;
+    sim.ok(&["project", "undo", "app"]).await;
+    let said = sim.run(&["project", "apply", "app"]).await.stderr;
+    assert!(said.contains("--keep-mine") && !said.contains("project undo"), "{said}");
 }
 
 #[tokio::test]
@@ -158,6 +165,22 @@ async fn a_commit_goes_where_its_change_goes() {
     sim.end_of(text(&parked["eventId"])).await;
     sim.ok(&["project", "apply", "app"]).await;
     assert_eq!(sim.at_home("git status -sb; cat a").await, "## fix\n M a\n4\n");
+}
+
+#[tokio::test]
+async fn a_commit_of_files_that_were_stashed_meanwhile_brings_them_back() {
+    let (sim, team) = with_repository(&[("a", "1\n"), ("gone", "")]).await;
+    approve_with_a_commit(&sim, &team, "echo 2 | tee a new; rm gone", "", "git stash -qu; chmod 600 a").await;
+    assert_eq!(sim.at_home("git status -s; cat a new; stat -c %a a").await, "2\n2\n600\n");
+}
+
+#[tokio::test]
+async fn a_commit_that_lacks_work_which_the_checks_had_is_called_unverified() {
+    let (sim, team) = with_repository(&[("a", "1\n")]).await;
+    let ran = approve_with_a_commit(&sim, &team, "echo 2 >a", "", "echo mine >untracked").await;
+    assert_lacks(&ran.task()["outcome"], "commit alone");
+    let ran = approve_with_a_commit(&sim, &team, "echo 3 >a", "", "true").await;
+    assert_holds(&ran.task()["outcome"], "That commit alone is unverified, as it lacks your other work in untracked.");
 }
 
 #[tokio::test]

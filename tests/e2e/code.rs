@@ -200,7 +200,7 @@ async fn an_approved_commit_holds_only_the_task_has_the_persons_name_and_runs_no
     let (prompt, _) = commit(&sim, &team, "echo 2 >a; git config -l; env", "", "approve").await;
     assert_holds(
         &prompt,
-        "On the branch main, as Tester <tester@localhost>:\n  change +1 -1       a\nWith the message:\n  | Fix a\n  | \n  | Because.\nCommit 1 file",
+        "On the branch main, as Tester <tester@localhost>:\n  change +1 -1       a\nNo check has run on this commit alone, which lacks your other work in: b, s\nWith the message:\n  | Fix a\n  | \n  | Because.\nCommit 1 file",
     );
     assert_lacks(&team.results(Implementer)[0].to_lowercase(), "tester");
     let committed = sim.at_home(state).await;

@@ -134,16 +134,20 @@ async fn a_withheld_file_stays_withheld_on_another_branch_in_a_renamed_folder_an
     is_withheld(&restored, &renamed).await;
     outside(sim.dir.path(), "mv renamed lost; cp -a lost renamed").await;
     is_withheld(&restored, &renamed).await;
+    for slug in ["app", "renamed"] {
+        restored.ok(&["project", "remove", slug]).await;
+    }
+    is_withheld(&restored, &renamed).await;
 }
 
 #[tokio::test]
 async fn an_untracked_file_that_holds_a_key_is_withheld_and_named() {
     let (sim, team) = with_repository(&[("a", "1\n")]).await;
     let key = format!("ghp_{}", "a1".repeat(18));
-    sim.at_home(&format!("echo 'token = {key}' >notes.txt; echo harmless >later.txt")).await;
+    sim.at_home(&format!("echo 'token = {key}' >notes.txt; echo harmless >later.txt; echo PASSWORD=x >.env.bak")).await;
     let (seen, said) = look_in(&sim, &team, &sim.source(), "ls").await;
     assert_eq!(seen, "a\nlater.txt");
-    assert_holds(&said, "seems to hold a key: notes.txt");
+    assert_holds(&said, "seems to hold a key: .env.bak, notes.txt");
     sim.at_home(&format!("echo {key} >>later.txt; echo gone >notes.txt")).await;
     assert_eq!(look_in(&sim, &team, &sim.source(), "ls").await.0, "a\nnotes.txt");
     assert!(!sim.state_holds("sandbox", &key));

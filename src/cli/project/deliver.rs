@@ -26,7 +26,7 @@ pub fn branch(top: &Path, branch: &Branch, pack: &[u8], may_switch: bool) -> Res
     fed(git::command(top, ["unpack-objects", "-q"]), pack)
         .context("Git cannot store the commit; `sim-one project apply` tries again")?;
     let delivered = convert(top, branch)
-        .and_then(|(tip, entries)| move_branch(top, branch, &tip, &entries, may_switch).map(|how| (tip, how)));
+        .and_then(|(tip, listed)| move_branch(top, branch, &tip, &entries(&listed)?, may_switch).map(|how| (tip, how)));
     remark(&match &delivered {
         Ok((tip, how)) => format!("Committed {} on {}{how}.", text::head(tip, 10), branch.name),
         Err(error) => format!(
@@ -37,10 +37,14 @@ pub fn branch(top: &Path, branch: &Branch, pack: &[u8], may_switch: bool) -> Res
     Ok(delivered.is_ok())
 }
 
+/// The mode of a file that a tree lacks.
+const ABSENT: &str = "000000";
+
 /// One file of a commit, as the vault has it.
 struct Entry<'a> {
     /// In the parent, as the vault sees that.
     old_mode: &'a str,
+    old_blob: &'a str,
     mode: &'a str,
     blob: &'a str,
     path: &'a [u8],
@@ -50,10 +54,11 @@ struct Entry<'a> {
 fn entries(listed: &[u8]) -> Result<Vec<Entry<'_>>> {
     let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
     let entries = fields.chunks_exact(2).map(|entry| {
-        let [old_mode, mode, _, blob, _] = str::from_utf8(&entry[0][1..])?.split(' ').collect::<Vec<_>>()[..] else {
+        let [old_mode, mode, old_blob, blob, _] = str::from_utf8(&entry[0][1..])?.split(' ').collect::<Vec<_>>()[..]
+        else {
             bail!("Git's list is not as expected")
         };
-        Ok(Entry { old_mode, mode, blob, path: entry[1] })
+        Ok(Entry { old_mode, old_blob, mode, blob, path: entry[1] })
     });
     entries.collect()
 }
@@ -62,6 +67,18 @@ impl Entry<'_> {
     /// As `git update-index -z --index-info` reads it.
     fn index_info(&self) -> Vec<u8> {
         [format!("{} {}\t", self.mode, self.blob).as_bytes(), self.path, b"\0"].concat()
+    }
+
+    /// Whether the folder has this file as it was before the commit, or lacks it as it did then.
+    fn is_as_before(&self, top: &Path) -> bool {
+        let file = top.join(listing::path(self.path));
+        let Ok(found) = file.symlink_metadata() else { return self.old_mode == ABSENT };
+        let mut hash = git::command(top, ["hash-object", "--"]);
+        hash.arg(listing::path(self.path));
+        found.is_file()
+            && file.canonicalize().is_ok_and(|real| real == file)
+            && git::output(hash)
+                .is_ok_and(|blob| blob.trim_ascii() == self.old_blob.as_bytes() && self.old_blob != self.blob)
     }
 
     /// Whether the folder has this regular file just as it was approved.
@@ -121,7 +138,7 @@ impl ScratchIndex<'_> {
 
 /// The vault has files as they are in the folder. A repository may record them otherwise: with other line ends or
 /// modes, in LFS, encrypted, or not at all. So the person's own Git makes each commit anew, which changes nothing where
-/// it does not. Also gives the files' index entries.
+/// it does not. Also gives the raw diff from the branch's base.
 fn convert(top: &Path, Branch { base, tip, .. }: &Branch) -> Result<(String, Vec<u8>)> {
     let run = |arguments: &[&str]| git::output(git::command(top, arguments));
     let changes = |from: &str, to: &str| run(&["diff-tree", "-r", "-z", "--no-renames", from, to]);
@@ -146,8 +163,27 @@ fn convert(top: &Path, Branch { base, tip, .. }: &Branch) -> Result<(String, Vec
         parent = fed(git::command(top, ["hash-object", "-w", "-t", "commit", "--stdin"]), &object)?;
     }
     ensure!(parent != *base, "your repository records none of its changes");
-    let index_info = entries(&changes(base, &parent)?)?.iter().flat_map(Entry::index_info).collect();
-    Ok((parent, index_info))
+    let listed = changes(base, &parent)?;
+    Ok((parent, listed))
+}
+
+/// Gives the folder those of a commit's files that the person stashed or reverted while it waited. They would
+/// otherwise show as edits that undo it.
+fn catch_up(top: &Path, entries: &[Entry]) -> Result<()> {
+    for entry in entries.iter().filter(|entry| entry.is_as_before(top)) {
+        let file = top.join(listing::path(entry.path));
+        let permissions = file.symlink_metadata().ok().map(|found| found.permissions());
+        if permissions.is_some() {
+            std::fs::remove_file(&file)?;
+        }
+        if entry.mode != ABSENT {
+            fed(git::command(top, ["checkout-index", "-z", "--stdin"]), entry.path)?;
+        }
+        if let Some(permissions) = permissions.filter(|_| entry.mode == entry.old_mode) {
+            std::fs::set_permissions(file, permissions)?;
+        }
+    }
+    Ok(())
 }
 
 /// Each step can be done twice. Gives a remark on where the person now is.
@@ -155,7 +191,7 @@ fn move_branch(
     top: &Path,
     Branch { name, base, is_new, .. }: &Branch,
     tip: &str,
-    entries: &[u8],
+    entries: &[Entry],
     may_switch: bool,
 ) -> Result<&'static str> {
     let (reference, run) =
@@ -179,9 +215,13 @@ fn move_branch(
         return Ok(", which is not checked out");
     }
     // Only the committed files' entries, which would otherwise show as staged to be undone.
-    if fed(git::command(top, ["update-index", "-z", "--index-info"]), entries).is_err() {
+    let index_info: Vec<_> = entries.iter().flat_map(Entry::index_info).collect();
+    if fed(git::command(top, ["update-index", "-z", "--index-info"]), &index_info).is_err() {
         return Ok(". The index could not be written, so run `git reset` on its files");
     }
     run(&["symbolic-ref", "HEAD", &reference])?;
+    if catch_up(top, entries).is_err() {
+        return Ok(". Your folder lacks some of it, so run `git restore` on its files");
+    }
     Ok(if switches { ", and switched to it" } else { "" })
 }

@@ -340,13 +340,31 @@ pub async fn attach(instance: &Instance, slug: &Name, dir: &Path) -> Result<Path
     move_to(instance, known, &top, found).await.map(|_| top)
 }
 
-/// The record that a new project starts with. A folder that was restored from a copy is a new project, and must not
-/// send what the one before it at this path withheld.
+/// The record that a new project starts with. A folder that was restored from a copy, or whose project was removed, is
+/// a new project, and must not send what the one before it at this path withheld.
 fn inherited(others: &[ProjectFolder], top: &Path) -> FolderRecord {
     let former = others.iter().filter(|known| Path::new(&known.project.source) == top);
-    let withheld = former.flat_map(|known| &known.record.withheld);
-    let withheld = withheld.filter(|path| top.join(listing::path(path)).symlink_metadata().is_ok());
-    FolderRecord { withheld: withheld.cloned().collect(), ..FolderRecord::default() }
+    let mut withheld = state::left_withheld(top);
+    withheld.extend(former.flat_map(|known| known.record.withheld.iter().cloned()));
+    withheld.retain(|path| top.join(listing::path(path)).symlink_metadata().is_ok());
+    FolderRecord { withheld, ..FolderRecord::default() }
+}
+
+/// Deletes a project. Only the names of the files that it withheld are kept, on the person's side.
+pub async fn remove(instance: &Instance, slug: &Name, force: bool) -> Result<()> {
+    let ProjectFolder { project, record, .. } = own_project(instance, slug).await?;
+    let mut withheld = record.withheld;
+    withheld.extend(
+        project.checkout.withheld.iter().filter(|_| record.identity.is_none()).map(|path| path.as_bytes().to_vec()),
+    );
+    if !withheld.is_empty() {
+        state::leave_withheld(project.source.as_ref(), &withheld)?;
+    }
+    manage::<()>(instance, Manage::Remove { project: slug.clone(), force }).await?;
+    if let Ok(state) = State::of(&project.id) {
+        state.delete();
+    }
+    Ok(())
 }
 
 /// Adds a folder or a clone as a project, and gives how many files it has.

@@ -25,8 +25,8 @@ use clap::Subcommand;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use self::source::Source;
 pub use self::{folder::Folder, pending::Overrides, remote::remote_of};
-use self::{source::Source, state::State};
 use super::{
     approvals,
     output::{Output, remark},
@@ -259,11 +259,13 @@ pub async fn run(instance: &Instance, command: Command, output: Output) -> Resul
 }
 
 async fn remove(instance: &Instance, slug: Name, force: bool) -> Result<()> {
-    let project = find(instance, &slug).await?;
+    must_exist(instance, &slug).await?;
     let what_stays = super::memory::describe_what_stays(instance, &slug).await?;
-    manage::<()>(instance, Manage::Remove { project: slug.clone(), force }).await?;
-    State::of(&project.id).map(State::delete).unwrap_or_default();
-    remark(&format!("Removed {slug}, with its drafts, shares and grants. Your own folder is untouched."));
+    folder::remove(instance, &slug, force).await?;
+    remark(&format!(
+        "Removed {slug}, with its drafts, shares and grants. Your own folder is untouched, and your conversations \
+         about it stay until `sim-one session delete`."
+    ));
     if let Some(what_stays) = what_stays {
         remark(&what_stays);
     }

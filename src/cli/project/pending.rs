@@ -120,9 +120,11 @@ pub async fn apply(instance: &Instance, top: &Path, known: &ProjectFolder, overr
                 is_applied = !is_obstructed;
                 report.needs_attention |= outcome == apply::Outcome::AppliedWithMarkers;
                 if is_obstructed {
+                    let undo = format!(" `sim-one project undo {slug}` drops the change.");
                     remark(&format!(
                         "The change stays pending. Move that aside and run `sim-one project apply {slug}`, or add \
-                         --keep-mine to leave those files out. `sim-one project undo {slug}` drops the change."
+                         --keep-mine to leave those files out.{}",
+                        if change.ends_with_a_landing { &undo } else { "" }
                     ));
                 }
             }

@@ -52,6 +52,20 @@ pub fn lock(inode: u64) -> Result<File> {
     Ok(file.lock().map(|()| file)?)
 }
 
+/// The file that lists what a removed project withheld in the folder at this path.
+fn left_withheld_file(top: &Path) -> Result<PathBuf> {
+    let name = hex::encode(Sha256::digest(top.as_os_str().as_encoded_bytes()));
+    Ok(login::state_dir()?.join("withheld").join(name))
+}
+
+pub fn left_withheld(top: &Path) -> BTreeSet<Vec<u8>> {
+    left_withheld_file(top).map(|file| load(&file)).unwrap_or_default()
+}
+
+pub fn leave_withheld(top: &Path, withheld: &BTreeSet<Vec<u8>>) -> Result<()> {
+    save(&left_withheld_file(top)?, withheld)
+}
+
 pub struct State(PathBuf);
 
 impl State {

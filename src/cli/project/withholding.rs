@@ -43,6 +43,12 @@ fn tell(why: &str, paths: &BTreeSet<Vec<u8>>) {
 
 /// One that cannot be read is left to fail as it is sent, with the cause.
 fn holds_a_key(path: &Path) -> bool {
+    // A password has no form to be known by, and these are where passwords are kept.
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_a_template = ["example", "sample", "template", "dist"].iter().any(|word| name.contains(word));
+    if (name == ".env" || name.starts_with(".env.")) && !is_a_template {
+        return true;
+    }
     let file = File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW).open(path);
     file.and_then(key_scan::holds_a_key).unwrap_or(false)
 }

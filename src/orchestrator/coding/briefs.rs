@@ -141,7 +141,7 @@ impl Briefs<'_> {
         let briefing = last!(self.stages, Briefed).unwrap_or(&unbriefed);
         let objection = last!(self.stages, Judged).map(|critique| critique.findings()).unwrap_or_default();
         let withheld =
-            "# Ignored files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n";
+            "# Files that the person has and you cannot see, unless they run `sim-one code --include PATH`\n";
         self.start(true)
             .with("", if is_workshop { WORKSHOP } else { "" })
             .with("# Earlier tasks of this conversation\n", bullets(self.earlier))

@@ -155,7 +155,7 @@ fn conclude(scope: Scope<'_>, journal: &mut Journal, subject: &str, outcome: &Re
     let Some(Step::Cleared { commit: judged, paths, was_asked }) = last.as_deref() else { return };
     let (done, steps) = match outcome {
         Ok(Landing::Landed { commit, .. }) => (commit, vec![Step::Landed(paths.clone())]),
-        Ok(Landing::Committed { commit, branch }) => (commit, vec![Step::Committed(branch.clone())]),
+        Ok(Landing::Committed { commit, branch, .. }) => (commit, vec![Step::Committed(branch.clone())]),
         Ok(Landing::Published(published)) => {
             let landed = published.landed.map(|_| Step::Landed(paths.clone()));
             (&published.commit, landed.into_iter().chain(published.done.iter().cloned().map(Step::Changed)).collect())

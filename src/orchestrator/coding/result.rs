@@ -104,8 +104,12 @@ pub fn of(stages: &Stages, usage: Usage) -> Task {
         None => {}
     }
     match (last!(stages, Committed), last!(stages, Failed)) {
-        (Some(Ok(Landing::Committed { branch, .. })), _) => {
-            outcome += &format!(" Its commit for {branch} is approved.")
+        (Some(Ok(Landing::Committed { branch, left_out, .. })), _) => {
+            outcome += &format!(" Its commit for {branch} is approved.");
+            if !left_out.is_empty() {
+                let left_out = text::one_line(left_out, 500);
+                outcome += &format!(" That commit alone is unverified, as it lacks your other work in {left_out}.");
+            }
         }
         (Some(Ok(Landing::Published(_))), _) => {}
         (Some(Ok(_)), _) => outcome += " This conversation has landed nothing that is left to commit.",

@@ -42,6 +42,18 @@ fn spelled_out(patch: &[u8]) -> String {
     text
 }
 
+/// Each entry of a raw diff with its path, but for those in a submodule of the first tree, or under `except`.
+fn committable<'a>(listed: &'a [u8], except: &[String]) -> Vec<(&'a [u8], &'a [u8])> {
+    let fields: Vec<_> = fields(listed).collect();
+    let entries = || fields.chunks_exact(2).map(|entry| (entry[0], entry[1]));
+    let submodules = entries().filter(|(raw, _)| raw.starts_with(b":160000")).map(|(_, path)| path);
+    let closed: Vec<_> = submodules.chain(except.iter().map(String::as_bytes)).collect();
+    let is_closed = |path: &[u8]| {
+        closed.iter().any(|dir| path.strip_prefix(*dir).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
+    };
+    entries().filter(|(_, path)| !is_closed(path)).collect()
+}
+
 /// The kind of file that a mode of Git's stands for.
 pub fn file_kind(mode: &[u8]) -> Result<Option<FileKind>> {
     match mode {
@@ -89,6 +101,12 @@ impl Vault {
         Ok(fields(&self.compare(&["-z", "--name-only", from, to], MAX_OUTPUT_BYTES).await?).map(Vec::from).collect())
     }
 
+    /// The paths in which two trees differ. Not those in a submodule of `base`, or under `except`.
+    pub async fn differing(&self, base: &str, other: &str, except: &[String]) -> Result<Vec<String>> {
+        let listed = self.git(&["diff-tree", "-r", "-z", "--no-renames", base, other], b"").await?;
+        Ok(committable(&listed, except).into_iter().map(|(_, path)| spelled_out(path)).collect())
+    }
+
     /// The tree of `base`, with these paths as `other` has them. Not those in a submodule, or under `except`.
     pub async fn overlay(
         &self,
@@ -98,16 +116,10 @@ impl Vault {
         except: &[String],
     ) -> Result<String> {
         let listed = self.git(&["diff-tree", "-r", "-z", "--no-renames", base, other], b"").await?;
-        let entries: Vec<_> = fields(&listed).collect();
-        let submodules = entries.chunks_exact(2).filter(|entry| entry[0].starts_with(b":160000")).map(|entry| entry[1]);
-        let closed: Vec<_> = submodules.chain(except.iter().map(String::as_bytes)).collect();
-        let is_closed = |path: &[u8]| {
-            closed.iter().any(|dir| path.strip_prefix(*dir).is_some_and(|rest| matches!(rest, [] | [b'/', ..])))
-        };
-        let taken = entries.chunks_exact(2).filter(|entry| paths.contains(entry[1]) && !is_closed(entry[1]));
+        let taken = committable(&listed, except).into_iter().filter(|(_, path)| paths.contains(*path));
         // Of `:mode mode id id status`, the second mode and the second id.
         let taken: Vec<u8> =
-            taken.flat_map(|entry| [&entry[0][8..15], &entry[0][56..96], b"\t", entry[1], b"\0"].concat()).collect();
+            taken.flat_map(|(raw, path)| [&raw[8..15], &raw[56..96], b"\t", path, b"\0"].concat()).collect();
         self.git(&["read-tree", base], b"").await?;
         self.git(&["update-index", "-z", "--index-info"], &taken).await?;
         self.id(&["write-tree"]).await

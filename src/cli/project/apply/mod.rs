@@ -83,7 +83,7 @@ pub fn files(top: &Path, files: &[ChangedFile], contents: &[u8], on_obstacle: On
     let marked: Vec<_> = steps.iter().filter(|step| step.has_markers).collect();
     for step in &marked {
         remark(&format!(
-            "Conflict in {}: you changed the same lines; both are there, between markers.",
+            "Conflict in {}: you changed the same lines; both are there, between markers. Edit it to keep what you want.",
             shown(step.path)
         ));
     }
