@@ -2,7 +2,7 @@
 //!
 //! `FOLDER_SEEDS=100` runs more of them.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use crate::{
     instance::*,
@@ -51,7 +51,8 @@ struct Sequence {
     team: Team,
     random: fastrand::Rng,
     folder: PathBuf,
-    lines: usize,
+    /// The lines that the person has written, and has not destroyed themselves.
+    lines: BTreeSet<String>,
     /// The changes that the folder has yet to get.
     pending: Vec<Approved>,
     applied: usize,
@@ -73,6 +74,7 @@ impl Sequence {
     }
 
     async fn person_works(&mut self) {
+        self.check_the_persons_lines().await;
         // Aborting takes along whatever was written into the folder meanwhile.
         self.sh("git rebase --abort 2>/dev/null || :; [ -z \"$(git ls-files -u)\" ] || git add -A").await;
         if self.random.usize(..12) == 0 {
@@ -83,13 +85,12 @@ impl Sequence {
         let operation = OPERATIONS[self.random.usize(..OPERATIONS.len())];
         let files = self.sh("find . -name '.*' ! -name . -prune -o -type f -print | sort").await;
         let Some(file) = self.random.choice(files.lines().collect::<Vec<_>>()) else { return };
-        let line = format!("line{}x", self.lines);
+        let line = format!("line{}x", self.story.len());
         let script = format!("line={line} file={file}; ({operation}) >/dev/null 2>&1 || :");
         self.sh(&script).await;
         self.story.push(script);
-        if !self.sh(&format!("grep -rl {line} . --exclude-dir=.git || :")).await.is_empty() {
-            self.lines += 1;
-        }
+        // Git itself overwrites ignored files.
+        self.lines = self.lines_kept().await;
     }
 
     async fn run_here(&self, arguments: &[&str]) -> Ran {
@@ -180,13 +181,17 @@ impl Sequence {
         }
     }
 
-    async fn check_the_persons_lines(&self) {
+    /// Those that are in the folder, or can be reached in its Git.
+    async fn lines_kept(&self) -> BTreeSet<String> {
         let in_git = "git rev-list --objects --no-object-names --all --reflog --indexed-objects | git cat-file --batch";
         let kept =
             self.sh(&format!("({in_git}; grep -rh line . --exclude-dir=.git) | grep -aE '^line[0-9]+x$' || :")).await;
-        for number in 0..self.lines {
-            assert!(kept.contains(&format!("line{number}x\n")), "line {number} is lost: {:#?}", self.story);
-        }
+        kept.lines().map(Into::into).collect()
+    }
+
+    async fn check_the_persons_lines(&self) {
+        let lost = &self.lines - &self.lines_kept().await;
+        assert!(lost.is_empty(), "{lost:?} lost: {:#?}", self.story);
     }
 }
 
@@ -201,7 +206,7 @@ async fn run(seed: u64) -> usize {
         sim,
         team,
         random: fastrand::Rng::with_seed(seed),
-        lines: 0,
+        lines: BTreeSet::new(),
         pending: Vec::new(),
         applied: 0,
         story: vec![format!("seed {seed}")],
@@ -223,7 +228,7 @@ async fn run(seed: u64) -> usize {
     for branch in ["main", "side"] {
         sequence
             .sh(&format!(
-                "git rebase --abort 2>/dev/null || :; git add -A; git commit -qm last || :; git switch -q {branch}"
+                "git rebase --abort 2>/dev/null || :; git add -Af; git commit -qm last || :; git switch -q {branch}"
             ))
             .await;
         sequence.apply(&[]).await;
