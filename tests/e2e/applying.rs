@@ -170,7 +170,11 @@ async fn a_commit_goes_where_its_change_goes() {
 #[tokio::test]
 async fn a_commit_of_files_that_were_stashed_meanwhile_brings_them_back() {
     let (sim, team) = with_repository(&[("a", "1\n"), ("gone", "")]).await;
-    approve_with_a_commit(&sim, &team, "echo 2 | tee a new; rm gone", "", "git stash -qu; chmod 600 a").await;
+    let home = sim.dir.path().join("home");
+    let apply =
+        format!("HOME={} SIM_ONE_ROOT='{}' '{}' project apply app", path(&home), path(&sim.root), sim.program[0]);
+    let stash = format!("{apply}; git stash -qu; chmod 600 a");
+    approve_with_a_commit(&sim, &team, "echo 2 | tee a new; rm gone", "", &stash).await;
     assert_eq!(sim.at_home("git status -s; cat a new; stat -c %a a").await, "2\n2\n600\n");
 }
 

@@ -56,6 +56,9 @@ async fn no_state_file_holds_a_projects_files_once_it_is_removed_and_memory_is_e
         commands.rotate_left(usize::from(!erases_first));
         for command in commands {
             sim.ok(command).await;
+            if command[0] == "project" {
+                assert!(!sim.state_holds("sandbox", "zzcontent") && !sim.state_holds("approval", "zzcontent"));
+            }
         }
         assert_eq!(holders(&sim, "zzcontent"), [""; 0]);
         assert_holds(&sim.ok(&["audit", "list"]).await, "Land 1 file");
