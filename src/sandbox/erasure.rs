@@ -87,6 +87,7 @@ impl Sandbox {
     }
 
     pub async fn remove(self: &Arc<Self>, owner: &str, slug: &Name, force: bool) -> Result<()> {
+        let _no_pruning = self.between_prunings(owner, slug).await;
         let _no_backup = self.between_backups().await;
         let locked = self.lock(owner, slug).await?;
         let only_here = if force { Vec::new() } else { self.only_here(&locked).await? };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rusqlite::Connection;
+use tokio::sync::OwnedMutexGuard;
 
 use super::{
     Sandbox,
@@ -70,9 +71,14 @@ impl Sandbox {
         });
     }
 
+    /// A pruning writes into the vault while the project is not locked. This is taken before any other lock.
+    pub async fn between_prunings(&self, owner: &str, slug: &Name) -> OwnedMutexGuard<()> {
+        self.locks.take(owner, &format!("pruning {slug}")).await
+    }
+
     /// The project is not locked while the bulk is packed. What has been added by then goes into a second pack.
     pub async fn prune(&self, owner: &str, slug: &Name) -> Result<()> {
-        let _only_one = self.locks.take(owner, &format!("pruning {slug}")).await;
+        let _only_one = self.between_prunings(owner, slug).await;
         let locked = self.lock(owner, slug).await?;
         let project = locked.project.id;
         disk::delete_dir(&locked.git_dir().join(STAGED_DIR)).await?;
