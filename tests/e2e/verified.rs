@@ -75,6 +75,25 @@ async fn builds_are_incremental_and_keep_nothing_of_a_deleted_source() {
 }
 
 #[tokio::test]
+async fn cargo_builds_no_unchanged_crate_again() {
+    let manifest = |name: &str| format!("[package]\nname = '{name}'\nedition = '2021'\n");
+    let app = manifest("app") + "[dependencies]\nbase.path = 'base'\n";
+    let base = manifest("base");
+    let files = [("Cargo.toml", &*app), ("src/lib.rs", ""), ("base/Cargo.toml", &*base), ("base/src/lib.rs", "")];
+    let (mut sim, team) = with_repository(&files).await;
+    sim.path =
+        sim.at_home("cargo generate-lockfile -q; echo $(rustc --print sysroot)/bin:/usr/bin:/bin").await.trim().into();
+    let tasks =
+        [("cargo build", "deny"), ("cargo build", "approve"), ("cargo build --lib", "deny"), ("cargo build", "deny")];
+    for (number, (check, answer)) in tasks.into_iter().enumerate() {
+        let asked = team.asked(Implementer).len();
+        assert!(is_verified(&sim, &team, check, &format!("echo '// {number}' >src/lib.rs"), answer).await);
+        assert_eq!(team.asked(Implementer)[asked].last().contains("Compiling base"), number == 0);
+        assert!(printed(&team).contains("Compiling app") && !printed(&team).contains("Compiling base"));
+    }
+}
+
+#[tokio::test]
 async fn nothing_that_was_built_before_the_change_makes_it_pass() {
     let files = [(".gitignore", "dist/\nbuild/\n"), ("out.config.sh", "out=dist"), ("src/a", ""), ("src/b", "")];
     let (sim, team) = with_repository(&files).await;
