@@ -86,6 +86,7 @@ pub enum Command {
     /// Make a copied or restored folder the project's own. A folder that was only renamed is found without this
     Attach {
         slug: Name,
+        /// Where its folder is now
         #[arg(default_value = ".")]
         path: PathBuf,
     },
