@@ -13,8 +13,9 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Effect, NoteEvent, STEP, State},
+        approval::{Effect, STEP, State},
         interfaces::{AuditHead, AuditRecord},
+        memory::Loss,
     },
     failure::{Kind, Result},
 };
@@ -39,13 +40,13 @@ impl Entry {
     }
 
     /// It holds nothing of the note's text, which the person may erase later.
-    pub fn of_note(effect: &Effect, change: NoteEvent, note: i64) -> Self {
-        let (event, summary) = match change {
-            NoteEvent::Deleted => ("deleted", format!("A model deleted note #{note}")),
-            NoteEvent::Overwritten => ("overwritten", format!("A model overwrote note #{note}")),
+    pub fn of_note(effect: &Effect, change: Loss, note: i64) -> Self {
+        let summary = match change {
+            Loss::Deleted => format!("A model deleted note #{note}"),
+            Loss::Overwritten => format!("A model overwrote note #{note}"),
         };
         Self(AuditRecord {
-            event: event.into(),
+            event: change.name().into(),
             subject: format!("note {note}"),
             kind: "note".into(),
             summary,

@@ -13,9 +13,10 @@ use super::{
 use crate::{
     bus::{
         access::Person,
-        approval::{Action, Demand, Effect, Erasure, Host, NoteEvent, STEP, Scope, Standing, State},
+        approval::{Action, Demand, Effect, Erasure, Host, STEP, Scope, Standing, State},
         capability::Id,
         interfaces::AuditRecord,
+        memory::Loss,
     },
     failure::{Kind, Result},
     name::Name,
@@ -161,7 +162,7 @@ impl Book<'_> {
         Ok(self.db.prepare_cached("INSERT OR IGNORE INTO away VALUES (?)")?.execute([session]).map(drop)?)
     }
 
-    pub fn report_note(&mut self, effect: &Effect, change: NoteEvent, note: i64) -> Result<()> {
+    pub fn report_note(&mut self, effect: &Effect, change: Loss, note: i64) -> Result<()> {
         let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO reported VALUES (?, ?, ?)")?;
         if insert.execute((&effect.owner, &effect.id, Millis(self.now)))? == 1 {
             let record = audit::append(self.db, self.now, audit::Entry::of_note(effect, change, note))?;

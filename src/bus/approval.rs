@@ -11,6 +11,7 @@ pub use super::publication::Publication;
 use super::{
     capability::{Id, Record},
     forge::Remote,
+    memory::Loss,
 };
 use crate::{
     failure::{Failure, Kind},
@@ -47,7 +48,7 @@ pub enum Request {
     /// Says that a schedule or Telegram began a session. Ends with nothing.
     Away { session: String },
     /// Puts a model's change to a note into the audit, once for each effect. Ends with nothing.
-    ReportNote { effect: Effect, change: NoteEvent, note: i64 },
+    ReportNote { effect: Effect, change: Loss, note: i64 },
     /// Ends with a [`Standing`].
     Look { effect: Effect },
     /// Uses the approval up. Ends with nothing, and only then may the effect be performed.
@@ -74,14 +75,6 @@ pub enum Erasure {
     /// Those that the turns of these events made.
     Events(Vec<String>),
     Project(Name),
-}
-
-/// What a model did to a note that can lose its text.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum NoteEvent {
-    Deleted,
-    Overwritten,
 }
 
 /// A protocol's clause by which a person must be asked.
