@@ -11,7 +11,7 @@ use super::{Orchestrator, sessions, slice};
 use crate::{
     bus::{capability, chat::Status},
     failure::Result,
-    store::Millis,
+    store::{Millis, strings},
 };
 
 /// How many events and sessions the sandbox broker is told of at a time.
@@ -103,10 +103,7 @@ impl Orchestrator {
 
     /// Finishes the erasures that a crash, or a broker that was down, has cut short.
     pub async fn resume_erasing(&self) -> Result<()> {
-        let owners = self.store.run(|db| {
-            let mut query = db.prepare("SELECT DISTINCT owner FROM unerased")?;
-            Ok(query.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?)
-        });
+        let owners = self.store.run(|db| strings(db, "SELECT DISTINCT owner FROM unerased", []));
         for owner in owners.await? {
             let scrubbed = self.scrub(&owner).await;
             self.erase_at_brokers(&owner).await.and(scrubbed)?;

@@ -130,6 +130,11 @@ async fn received<T>(result: oneshot::Receiver<Result<T>>) -> Result<T> {
     result.await.unwrap_or_else(|_| Err(Kind::Failed.because("the database thread has stopped")))
 }
 
+/// The first column of every row.
+pub fn strings(db: &Connection, query: &str, values: impl rusqlite::Params) -> Result<Vec<String>> {
+    Ok(db.prepare_cached(query)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
 /// A further connection, beside which the service goes on.
 pub fn read_only(file: &Path) -> rusqlite::Result<Connection> {
     let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?;

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
-
 use super::{Telegram, outbox::UNKNOWN_MILLIS};
 use crate::{
     bus::chat::{Action, Request},
     daemon::Cutoffs,
     failure::Result,
-    store::{Json, Millis},
+    store::{Json, Millis, strings},
 };
 
 /// How much of a person's a request erases.
@@ -17,10 +15,6 @@ use crate::{
 pub enum Erasure {
     Conversation,
     Everything,
-}
-
-fn strings(db: &Connection, query: &str, values: impl rusqlite::Params) -> Result<Vec<String>> {
-    Ok(db.prepare_cached(query)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 impl Telegram {

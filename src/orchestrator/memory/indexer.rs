@@ -16,7 +16,7 @@ use super::{
 use crate::{
     bus::memory::Origin,
     failure::Result,
-    store::{Millis, Word},
+    store::{Millis, Word, strings},
 };
 
 /// A batch is due after 64 short turns, or fewer long ones.
@@ -63,12 +63,12 @@ impl Memory {
 
     /// An erasure empties the write-ahead log itself, unless a crash has cut it short and it is finished at the start.
     async fn index_and_wipe(self: &Arc<Self>, is_start: bool) -> Result<()> {
-        for queue in self.store.run(|db| owners(db, "SELECT DISTINCT owner FROM unindexed", [])).await? {
+        for queue in self.store.run(|db| strings(db, "SELECT DISTINCT owner FROM unindexed", [])).await? {
             self.drain(&queue).await?;
         }
         let Some(library) = self.existing_library().await? else { return Ok(()) };
         let unwiped = "SELECT owner FROM spans WHERE is_erased UNION SELECT owner FROM unmerged";
-        for owner in library.run(move |db| owners(db, unwiped, [])).await? {
+        for owner in library.run(move |db| strings(db, unwiped, [])).await? {
             if self.wipe(&owner).await? && is_start {
                 library.scrub().await?;
             }
@@ -81,7 +81,7 @@ impl Memory {
         let person = owner.to_owned();
         let waiting =
             "SELECT column1 FROM (VALUES (''), (?)) WHERE EXISTS (SELECT 1 FROM unindexed WHERE owner = column1)";
-        for queue in self.store.run(move |db| owners(db, waiting, [person])).await? {
+        for queue in self.store.run(move |db| strings(db, waiting, [person])).await? {
             let memory = self.clone();
             super::to_its_end(async move { memory.drain(&queue).await }).await?;
         }
@@ -122,10 +122,6 @@ impl Memory {
         }
         Ok(self.library().await?.run(|db| apply_short(db, short)).await? || has_removed)
     }
-}
-
-fn owners(db: &Connection, query: &str, values: impl rusqlite::Params) -> Result<Vec<String>> {
-    Ok(db.prepare_cached(query)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 fn read_batch(db: &Connection, queue: &str) -> Result<Option<Batch>> {
